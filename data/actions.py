@@ -1,0 +1,79 @@
+"""Between an environment's actions and the flat float vectors that networks read and write."""
+
+from typing import Literal
+
+import numpy as np
+from gymnasium import spaces
+
+from .errors import UserError
+
+
+class ActionCodec:
+    """Encodes choices as one-hot vectors laid end to end, bits as 0 or 1, and a Box as [-1, 1]."""
+
+    kind: Literal["discrete", "multi_discrete", "multi_binary", "continuous"]
+
+    def __init__(self, space: spaces.Space) -> None:
+        self.space = space
+        self.shape: tuple[int, ...] = space.shape or ()
+        self.dtype = np.dtype(space.dtype)
+        self.sizes: list[int] = []  # the number of choices of each categorical dimension
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            single = isinstance(space, spaces.Discrete)
+            self.kind = "discrete" if single else "multi_discrete"
+            self.sizes = np.ravel(space.n if single else space.nvec).tolist()
+            self._start = np.ravel(space.start).astype(np.int64)
+            self._columns = np.cumsum([0, *self.sizes[:-1]])
+            self.width = sum(self.sizes)
+        elif isinstance(space, spaces.MultiBinary):
+            self.kind = "multi_binary"
+            self.width = int(np.prod(self.shape))
+        elif isinstance(space, spaces.Box):
+            self._low, self._high = space.low.astype(np.float64).ravel(), space.high.astype(np.float64).ravel()
+            # Some environments write "no bound" as the largest float32.
+            if max(np.abs(self._low).max(), np.abs(self._high).max()) > 1e30:
+                raise UserError(
+                    f"The action space {space} is unbounded. The policy acts in [-1, 1] and is rescaled to the "
+                    "bounds, so give the Box a finite low and high."
+                )
+            self.kind = "continuous"
+            self.width = self._low.size
+            self._middle, self._radius = (self._high + self._low) / 2, (self._high - self._low) / 2
+        else:
+            raise UserError(
+                f"The action space {space} is not supported. Use Discrete, MultiDiscrete, MultiBinary or Box; "
+                "a gymnasium ActionWrapper can map one of them to yours."
+            )
+
+    def encode(self, actions: np.ndarray) -> np.ndarray:
+        """(N, *shape) in the environment's units -> (N, width) float32. The actions must lie in the space."""
+        flat = actions.reshape(len(actions), int(np.prod(self.shape)))
+        if self.sizes:
+            encoded = np.zeros((len(flat), self.width), np.float32)
+            encoded[np.arange(len(flat))[:, None], flat - self._start + self._columns] = 1
+            return encoded
+        if self.kind == "continuous":
+            flat = (flat - self._middle) / np.where(self._radius > 0, self._radius, 1)
+        return flat.astype(np.float32)
+
+    def decode(self, encoded: np.ndarray) -> np.ndarray:
+        """(N, width) -> (N, *shape) in the environment's units and dtype, always inside the space."""
+        if self.sizes:
+            choices = [encoded[:, at : at + n].argmax(1) for at, n in zip(self._columns, self.sizes, strict=True)]
+            flat = np.stack(choices, 1) + self._start
+        elif self.kind == "multi_binary":
+            flat = encoded > 0.5
+        else:
+            flat = np.clip(self._middle + encoded * self._radius, self._low, self._high)
+            if self.dtype.kind != "f":
+                flat = np.rint(flat)
+        return flat.astype(self.dtype).reshape(len(encoded), *self.shape)
+
+    def random(self, rng: np.random.Generator, count: int, illegal: np.ndarray | None = None) -> np.ndarray:
+        """Uniform legal actions, encoded: (count, width). `illegal` is (count, width), True where forbidden."""
+        draws = rng.random((count, self.width))
+        if self.kind == "continuous":
+            return (2 * draws - 1).astype(np.float32)
+        if illegal is not None and self.sizes:
+            draws = draws - illegal  # all choices sink alike where all are forbidden, so that mask is ignored
+        return self.encode(self.decode(draws))

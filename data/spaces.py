@@ -1,0 +1,136 @@
+"""A task's observation and action spaces, and the flat observation dicts that stand for them inside ginrl."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from .actions import ActionCodec
+from .errors import UserError
+
+BARE = "observation"
+ILLEGAL = "illegal_actions"
+LEGAL = "action_mask"
+
+Path = tuple[str | int, ...]
+
+
+class Spaces:
+    """Flattens nested observations to one array per key.
+
+    A bare space has the key 'observation'; the parts of a Dict or Tuple have their path, joined by dots ('arm.0').
+    Floats become float32. 'action_mask' (True: legal) becomes its negation, 'illegal_actions'.
+    """
+
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
+        self.observation_space, self.action_space = observation_space, action_space
+        self.actions = ActionCodec(action_space)
+        self.leaves: dict[str, spaces.Space] = {}
+        self._paths: dict[str, Path] = {}
+        for path, leaf in sorted(_leaves(observation_space, ()), key=lambda item: _key(item[0])):
+            key = _key(path)
+            if key in self.leaves:
+                raise UserError(f"Two parts of the observation space {observation_space} are both '{key}'. Rename one.")
+            self.leaves[key], self._paths[key] = leaf, path
+        self.dtypes = {key: _stored_dtype(key, leaf) for key, leaf in self.leaves.items()}
+        self.shapes = {key: tuple(leaf.shape or ()) for key, leaf in self.leaves.items()}
+        if ILLEGAL in self.leaves and (not self.actions.sizes or self.shapes[ILLEGAL] != (self.actions.width,)):
+            raise UserError(
+                f"The action mask {self.leaves[ILLEGAL]} does not fit the action space {action_space}. A mask needs "
+                "Discrete or MultiDiscrete actions, and one flat entry per choice."
+            )
+
+    @property
+    def inputs(self) -> dict[str, spaces.Space]:
+        """What an encoder sees: every key but the action mask, in sorted order."""
+        return {key: leaf for key, leaf in self.leaves.items() if key != ILLEGAL}
+
+    @property
+    def rl2_width(self) -> int:
+        """The width of [previous reward, previous action]."""
+        return 1 + self.actions.width
+
+    def flatten(self, observation: Any) -> dict[str, np.ndarray]:
+        """One observation as the environment gave it -> a copy with one array per key."""
+        flat = {}
+        for key, path in self._paths.items():
+            try:
+                value = observation
+                for part in path:
+                    value = value[part]
+                array = np.array(value, self.dtypes[key])
+            except (LookupError, TypeError, ValueError) as error:
+                raise UserError(f"The observation does not fit {self.observation_space}: {error!r}") from error
+            if array.shape != self.shapes[key]:
+                raise UserError(f"The observation's '{key}' has shape {array.shape}, not that of {self.leaves[key]}.")
+            flat[key] = ~array if path == (LEGAL,) else array
+        return flat
+
+    def to_json(self) -> dict[str, Any]:
+        return {"observation": _describe(self.observation_space), "action": _describe(self.action_space)}
+
+    @classmethod
+    def from_json(cls, description: dict[str, Any]) -> "Spaces":
+        return cls(_build(description["observation"]), _build(description["action"]))
+
+    def __str__(self) -> str:
+        return f"observations {self.observation_space}, actions {self.action_space}"
+
+
+def _key(path: Path) -> str:
+    return ILLEGAL if path == (LEGAL,) else ".".join(map(str, path)) or BARE
+
+
+def _leaves(space: spaces.Space, path: Path) -> Iterator[tuple[Path, spaces.Space]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for name, part in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+            yield from _leaves(part, (*path, name))
+    elif isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        yield path, space
+    else:
+        raise UserError(
+            f"The observation '{_key(path)}' is {space}, which is not supported. Use Box, Discrete, MultiDiscrete "
+            "or MultiBinary, alone or inside Dict and Tuple."
+        )
+
+
+def _stored_dtype(key: str, leaf: spaces.Space) -> np.dtype:
+    dtype = np.dtype(bool if key == ILLEGAL else leaf.dtype)
+    return np.dtype(np.float32) if dtype.kind == "f" else dtype
+
+
+def _describe(space: spaces.Space) -> dict[str, Any]:
+    if isinstance(space, spaces.Dict):
+        return {"type": "Dict", "parts": {name: _describe(part) for name, part in space.spaces.items()}}
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "parts": [_describe(part) for part in space.spaces]}
+    if isinstance(space, spaces.Discrete):
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+    if isinstance(space, spaces.MultiDiscrete):
+        return {"type": "MultiDiscrete", "nvec": space.nvec.tolist(), "start": space.start.tolist()}
+    if isinstance(space, spaces.MultiBinary):
+        return {"type": "MultiBinary", "shape": list(space.shape)}
+    assert isinstance(space, spaces.Box)
+    # Bounds are text, since JSON has no infinity; a uniform bound is written once.
+    low, high = ([str(x) for x in (b.flat[:1] if (b == b.flat[0]).all() else b.flat)] for b in (space.low, space.high))
+    return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), "low": low, "high": high}
+
+
+def _build(description: dict[str, Any]) -> spaces.Space:
+    match description:
+        case {"type": "Dict", "parts": parts}:
+            return spaces.Dict({name: _build(part) for name, part in parts.items()})
+        case {"type": "Tuple", "parts": parts}:
+            return spaces.Tuple([_build(part) for part in parts])
+        case {"type": "Discrete", "n": n, "start": start}:
+            return spaces.Discrete(n, start=start)
+        case {"type": "MultiDiscrete", "nvec": nvec, "start": start}:
+            return spaces.MultiDiscrete(nvec, start=start)
+        case {"type": "MultiBinary", "shape": shape}:
+            return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
+        case {"type": "Box", "shape": shape, "dtype": dtype, "low": low, "high": high}:
+            parse = (lambda text: text == "True") if dtype == "bool" else str
+            low, high = (np.resize(np.array([parse(x) for x in b]).astype(dtype), shape) for b in (low, high))
+            return spaces.Box(low, high, dtype=dtype)
+    raise UserError(f"Not the description of a space: {str(description)[:200]}")

@@ -1,0 +1,50 @@
+"""Maps the top-level folders into the one import name `ginrl`."""
+
+from pathlib import Path
+
+from setuptools import setup
+
+ROOT = Path(__file__).parent
+FOLDERS = ["data", "encoders", "agent", "envs", "experiments", "gin_configs"]
+
+setup(
+    name="ginrl",
+    version="0.1.0",
+    description="Pretrain a transformer agent on offline data and fine-tune it online, from one gin file.",
+    long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=[
+        ".".join(["ginrl", *init.parent.relative_to(ROOT).parts])
+        for folder in FOLDERS
+        for init in sorted((ROOT / folder).rglob("__init__.py"))
+    ],
+    package_dir={f"ginrl.{folder}": folder for folder in FOLDERS},
+    package_data={"ginrl.gin_configs": ["*.gin", "*/*.gin"]},
+    entry_points={"console_scripts": ["ginrl = ginrl.experiments.cli:main"]},
+    install_requires=[
+        "accelerate>=1.10",
+        "annotated-types>=0.7",
+        "click>=8.2",
+        "cloudpickle>=3",
+        "filelock>=3.13",
+        "gin-config==0.5.0",  # exact: the config loader uses gin's parser and registry
+        "gymnasium>=1.2",
+        "h5py>=3.11",
+        "numpy>=2",
+        "pydantic>=2.7",
+        "safetensors>=0.5",
+        "torch>=2.11",
+        "tqdm>=4.66",
+        "wandb>=0.22",
+    ],
+    extras_require={
+        "flash": ["flash-attn>=2.7"],
+        "memory": ["popgym>=1.0.7"],
+        "minari": ["minari[hdf5]>=0.5.3", "pillow"],
+        "mujoco": ["gymnasium[mujoco]"],
+        "tensorboard": ["tensorboard>=2.18"],
+        "video": ["gymnasium[classic-control]", "imageio[ffmpeg]"],
+        "dev": ["build", "hypothesis", "pyright", "pytest", "ruff"],
+    },
+)
