@@ -1,0 +1,81 @@
+"""From files and bindings to one checked Config."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from . import gin_state
+from .annotations import problem
+from .files import read_binding, read_config
+from .imports import run_imports
+from .macros import Expander
+from .names import Names
+from .parameters import check_parameter, declared, default_in_gin
+from .settings import Config
+from .statements import Binding, Definition, Import, Place, Statement, clip
+from .values import Macro, leaves, map_leaves, rename, to_gin
+
+
+def load(
+    configs: Sequence[str | os.PathLike[str]],
+    bindings: Sequence[str] = (),
+    search: Sequence[Path] = (),
+    modules: Sequence[str] = (),
+) -> Config:
+    """Reads `configs` (paths or shipped names) and then `bindings`, each overriding those before it.
+
+    `modules` are imported first, and `search` holds more folders to import from. Gin's own bindings do not change.
+    """
+    layers = [*map(read_config, configs), *map(read_binding, bindings)]
+    imports = [Import(module, Place(f"import {module}")) for module in modules]
+    imports += [statement for layer in layers for statement in layer if isinstance(statement, Import)]
+    imports = [statement for statement in imports if statement.module.partition(".")[0] != "amago"]
+    with gin_state.installed([], gin_state.Built()):  # a module may register, or even bind, as it is imported
+        user_files = run_imports(imports, search)
+
+    names = Names(tuple(dict.fromkeys(statement.module for statement in imports)))
+    written, macros = _merge(layers, names)
+    expander = Expander(macros)
+    expanded = [replace(binding, value=expander.expand(binding.value, binding.place)) for binding in written]
+    macro_values = {name: expander.expand(Macro(name), macro.place) for name, macro in macros.items()}
+    for before, after in zip(written, expanded, strict=True):
+        _check_value(before, after, macros, names)
+    return Config(names, written, expanded, macros, macro_values, user_files)
+
+
+def _merge(layers: Sequence[Sequence[Statement]], names: Names) -> tuple[list[Binding], dict[str, Definition]]:
+    """The bindings and macros that stand once every layer is applied, with complete selectors for names."""
+    bindings: dict[str, Binding] = {}
+    macros: dict[str, Definition] = {}
+    for layer in layers:
+        fresh: dict[str, Binding] = {}
+        for statement in layer:
+            complete = partial(names.complete, place=statement.place)
+            if isinstance(statement, Definition):
+                macros[statement.name] = replace(statement, value=rename(statement.value, complete))
+            elif isinstance(statement, Binding):
+                binding = replace(statement, name=complete(statement.name), value=rename(statement.value, complete))
+                check_parameter(binding, names.short(binding.name))
+                fresh[binding.key] = binding
+        # In gin a scoped binding always wins, so a later unscoped one can override it only by removing it.
+        bindings = {key: old for key, old in bindings.items() if replace(old, scope="").key not in fresh} | fresh
+    return list(bindings.values()), macros
+
+
+def _check_value(written: Binding, expanded: Binding, macros: Mapping[str, Definition], names: Names) -> None:
+    known = declared(written.name)[0].get(written.parameter)
+    if known is None:
+        return
+    value = map_leaves(expanded.value, lambda x: gin_state.constants(x.name)[0] if isinstance(x, Macro) else x)
+    found = problem(value, known.annotation())
+    if found is None:
+        return
+    # A run's config states every default, and has to load even where a default breaks its own annotation.
+    if to_gin(value) in map(to_gin, default_in_gin(written.name, written.parameter, known.parameter.default)):
+        return
+    used = dict.fromkeys(leaf for leaf in leaves(written.value) if isinstance(leaf, Macro) and leaf.name in macros)
+    origins = "".join(f" {macro} is set in {macros[macro.name].place}." for macro in used)
+    key = replace(written, name=names.short(written.name)).key
+    raise written.place.error(f"{key} = {clip(to_gin(rename(expanded.value, names.short)))} {found}{origins}")

@@ -1,0 +1,57 @@
+"""From a name as written to a registered configurable, and back to its shortest name."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from . import gin_state
+from .gin_state import Configurable
+from .statements import Place, suggest
+
+_AMAGO_MODULES = {
+    *("amago", "agent", "experiment", "loading", "utils", "envs", "exploration"),
+    *("nets", "actor_critic", "traj_encoders", "tstep_encoders", "transformer", "ff", "cnn"),
+}
+
+
+def package_of(thing: object) -> str:
+    return (getattr(thing, "__module__", None) or "").partition(".")[0]
+
+
+def is_ours(thing: object) -> bool:
+    return package_of(thing) == "ginrl"
+
+
+@dataclass(frozen=True)
+class Names:
+    """The registry as seen by a config that imports `modules`."""
+
+    modules: Sequence[str]
+
+    def complete(self, name: str, place: Place) -> str:
+        found = self._candidates(name)
+        if len(found) > 1:
+            choices = " or ".join(sorted(entry.selector for entry in found))
+            raise place.error(f"'{name}' could mean {choices}. Write the one you mean in full, or rename yours.")
+        if not found:
+            near = suggest(name.rpartition(".")[2], [entry.name for entry in gin_state.configurables()])
+            raise place.error(
+                f"nothing configurable is named '{name}'.{near} "
+                "A class of your own needs @gin.configurable, and an `import` line for its module."
+            )
+        return found[0].selector
+
+    def short(self, selector: str) -> str:
+        parts = selector.split(".")
+        least = 2 if gin_state.configurable(selector).is_method else 1
+        tails = (".".join(parts[-count:]) for count in range(least, len(parts)))
+        return next((tail for tail in tails if [c.selector for c in self._candidates(tail)] == [selector]), selector)
+
+    def _candidates(self, name: str) -> list[Configurable]:
+        # The process may hold namesakes that belong to another gin config. Ours and the config's own come first.
+        found = gin_state.matching(name)
+        imported = {module.partition(".")[0] for module in self.modules}
+        near = [entry for entry in found if is_ours(entry.wrapped) or package_of(entry.wrapped) in imported]
+        *qualifier, last = name.split(".")
+        if not near and qualifier and set(qualifier) <= _AMAGO_MODULES:
+            near = [entry for entry in gin_state.matching(last) if is_ours(entry.wrapped)]
+        return near or found

@@ -1,0 +1,129 @@
+"""A loaded config: how it is put into force, and the forms in which it is written out."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from . import gin_state
+from .names import Names
+from .parameters import check_parameter, default_in_gin
+from .statements import Binding, Definition, Place, suggest
+from .values import Macro, Reference, covers, leaves, map_leaves, references, rename, to_gin, to_json
+
+
+class Config:
+    """Made by `load`. Inside, every name is a complete selector; short names are for what people read."""
+
+    def __init__(
+        self,
+        names: Names,
+        written: Sequence[Binding],
+        expanded: Sequence[Binding],
+        macros: Mapping[str, Definition],
+        macro_values: Mapping[str, Any],
+        user_files: Sequence[Path],
+    ) -> None:
+        self._names = names
+        self._written = written
+        self._expanded = expanded  # the same bindings, with their macros replaced by values
+        self._macros = macros
+        self._macro_values = macro_values
+        self._user_files = user_files
+        self._built = gin_state.Built()
+
+    def active(self) -> AbstractContextManager[None]:
+        """Makes this gin's global config, and puts the previous one back on exit. The current scope is kept."""
+        # Gin evaluates a macro under a scope of the macro's name, so a reference in one would lose its phase. Hence
+        # the expanded bindings; the macros themselves are there only for `gin.query_parameter`.
+        macros = [Binding(name, "gin.macro", "value", value, Place(name)) for name, value in self._macro_values.items()]
+        return gin_state.installed([*macros, *self._expanded], self._built)
+
+    def check_scopes(self, phases: Sequence[str]) -> None:
+        """Refuses a binding under a scope that nothing will enter."""
+        entered = {*phases, *(ref.scope for binding in self._expanded for ref in references(binding.value))} - {""}
+        for binding in self._expanded:
+            if not binding.scope or any(covers(binding.scope, scope) for scope in entered):
+                continue
+            outer, _, inner = binding.scope.partition("/")
+            if outer in phases and inner in entered:
+                fix = f" @{inner}/Name replaces the phase's scope: drop '{outer}/', or refer to @{binding.scope}/Name."
+            else:
+                fix = suggest(binding.scope, entered) or " Add it to Run.phases, or remove it."
+            raise binding.place.error(
+                f"the scope '{binding.scope}' is neither a phase ({', '.join(phases) or 'there are none'}) "
+                f"nor part of a reference such as @{binding.scope}/Name.{fix}"
+            )
+
+    def unused(self) -> list[str]:
+        """The keys of the bindings that no call has been open to so far, and the macros that nothing refers to."""
+        idle = [
+            self._shortened(binding).key
+            for binding in self._written
+            if not any(name == binding.name and covers(binding.scope, scope) for scope, name in self._built.calls)
+        ]
+        values = [statement.value for statement in (*self._written, *self._macros.values())]
+        used = {leaf.name for leaf in leaves(values) if isinstance(leaf, Macro)}
+        return idle + [name for name in self._macros if name not in used]
+
+    def text(self) -> str:
+        """One gin file that repeats the run: every binding, and the defaults of all that has been built."""
+        sections = [
+            [f"import {module}" for module in self._names.modules],
+            [
+                f"{name} = {to_gin(rename(self._macros[name].value, self._names.short))}"
+                for name in sorted(self._macros)
+            ],
+        ]
+        for _, group in groupby(self._with_defaults(self._written), key=lambda binding: binding.name):
+            sections.append([f"{binding.key} = {to_gin(binding.value)}" for binding in group])
+        return "\n".join("\n".join(lines) + "\n" for lines in sections if lines)
+
+    def flat(self) -> dict[str, Any]:
+        """The settings of `text`, with macros expanded, as values that JSON can hold."""
+        return {binding.key: to_json(binding.value) for binding in self._with_defaults(self._expanded)}
+
+    def value(self, key: str, default: Any = None) -> Any:
+        """What the config binds to `Name.parameter` or `scope/Name.parameter`. A reference comes as its text."""
+        scope, _, unscoped = key.rpartition("/")
+        name, _, parameter = unscoped.rpartition(".")
+        wanted = Binding("", self._names.complete(name, Place(key)), parameter, None, Place(key))
+        check_parameter(wanted, name)
+        found = [b for b in self._expanded if replace(b, scope="").key == wanted.key and covers(b.scope, scope)]
+        if not found:
+            return default
+        return map_leaves(self._shortened(max(found, key=lambda binding: len(binding.scope))).value, _plain)
+
+    def user_files(self) -> list[Path]:
+        """The files, or package folders, of the imported modules that are the user's own."""
+        return list(self._user_files)
+
+    def for_workers(self) -> list[tuple[str, str, tuple[str, ...]]]:
+        """For each binding: its selector, a gin line that stands alone, and the modules that its value needs."""
+        lines = []
+        for binding in self._expanded:
+            modules = [gin_state.configurable(ref.name).wrapped.__module__ for ref in references(binding.value)]
+            if any(isinstance(leaf, Macro) for leaf in leaves(binding.value)):
+                modules += self._names.modules  # gin does not record which module defined a constant
+            lines.append((binding.name, f"{binding.key} = {to_gin(binding.value)}", tuple(dict.fromkeys(modules))))
+        return lines
+
+    def _with_defaults(self, explicit: Sequence[Binding]) -> list[Binding]:
+        defaults = [
+            Binding("", selector, parameter, value, Place("default"))
+            for (selector, parameter), default in list(self._built.defaults.items())
+            for value in default_in_gin(selector, parameter, default)
+        ]
+        settings = {binding.key: self._shortened(binding) for binding in (*defaults, *explicit)}
+        return sorted(settings.values(), key=lambda b: (b.name.lower(), b.name, b.scope, b.parameter))
+
+    def _shortened(self, binding: Binding) -> Binding:
+        return replace(binding, name=self._names.short(binding.name), value=rename(binding.value, self._names.short))
+
+
+def _plain(leaf: Any) -> Any:
+    if isinstance(leaf, Macro):
+        return gin_state.constants(leaf.name)[0]
+    return str(leaf) if isinstance(leaf, Reference) else leaf
