@@ -3,7 +3,30 @@
 from .batch import Batch, Timesteps, Window
 from .dataset import Dataset, Sampling, Storage
 from .errors import UserError
+from .fixed import FixedDataset
+from .inspection import convert, describe
+from .mixture import MixtureOfDatasets
+from .offline import OfflineDataset
+from .replay import ReplayBuffer
 from .spaces import Spaces
 from .trajectory import Trajectory
+from .writer import save_trajectory
 
-__all__ = ["Batch", "Dataset", "Sampling", "Spaces", "Storage", "Timesteps", "Trajectory", "UserError", "Window"]
+__all__ = [
+    "Batch",
+    "Dataset",
+    "FixedDataset",
+    "MixtureOfDatasets",
+    "OfflineDataset",
+    "ReplayBuffer",
+    "Sampling",
+    "Spaces",
+    "Storage",
+    "Timesteps",
+    "Trajectory",
+    "UserError",
+    "Window",
+    "convert",
+    "describe",
+    "save_trajectory",
+]

@@ -1,8 +1,12 @@
 """The one type of experience that crosses every seam."""
 
 from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
+
+from .errors import UserError
+from .validation import validated
 
 
 @dataclass(eq=False, slots=True)
@@ -33,3 +37,20 @@ class Trajectory:
 
     def __len__(self) -> int:
         return len(self.rewards)
+
+    @classmethod
+    def from_arrays(
+        cls, observations: Any, actions: Any, rewards: Any, terminated: bool = False, **fields: Any
+    ) -> Self:
+        """One checked episode of T steps. Unless it terminated, it counts as truncated.
+
+        `observations` is an array, or dicts and tuples of arrays, with T + 1 rows. T rows will do, but an episode
+        that did not terminate then loses its last step, whose outcome is unknown.
+        """
+        where = "Trajectory.from_arrays"
+        if np.ndim(terminated) or np.ndim(fields.setdefault("truncated", np.logical_not(terminated))):
+            raise UserError(f"{where}: 'terminated' and 'truncated' describe the episode. Pass the last step's flags.")
+        trajectory = cls(**validated(where, observations, actions, rewards, terminated, **fields))
+        if not len(trajectory):
+            raise UserError(f"{where}: no step has a known outcome. Pass at least one step and the observation after.")
+        return trajectory

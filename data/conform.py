@@ -1,0 +1,113 @@
+"""Fits a stored episode to a task's spaces, or says how the two differ."""
+
+from dataclasses import replace
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete, MultiDiscrete, Space
+
+from .actions import ActionCodec
+from .errors import UserError
+from .record import Record
+from .spaces import Spaces
+from .survey import is_one_hot, layout, stored_bounds
+from .trajectory import Trajectory
+
+ROUNDING = 1e-3  # of a bound's distance from the middle; covers a trip through float16
+
+
+class _Misfit(Exception):
+    """Holds the cause; `conform` adds the file and both spaces."""
+
+
+def conform(record: Record, spaces: Spaces) -> Trajectory:
+    """The record's trajectory as the task's own environment would have given it. It must have a step."""
+    t = record.trajectory
+    try:
+        if t.observations.keys() != spaces.leaves.keys():
+            raise _Misfit(f"its observations have the keys {sorted(t.observations)}, not {list(spaces.leaves)}")
+        observations = {key: _observation(key, t.observations[key], spaces) for key in spaces.leaves}
+        if record.spaces and not _same_actions(record, record.spaces.actions, spaces.actions):
+            rescale = record.spaces.actions.kind == spaces.actions.kind == "continuous"
+            raise _Misfit("the action spaces differ" + " (OfflineDataset.action_range rescales a Box)" * rescale)
+        if t.action_known is None:
+            actions = _actions(record, t.actions, spaces.actions)
+        else:
+            actions = spaces.actions.decode(np.zeros((len(t), spaces.actions.width)))
+            if t.action_known.any():
+                actions[t.action_known] = _actions(record, t.actions[t.action_known], spaces.actions)
+        if t.first_rl2 is not None and t.first_rl2.shape != (spaces.rl2_width,):
+            raise _Misfit(f"its previous reward and action have shape {t.first_rl2.shape}, not ({spaces.rl2_width},)")
+    except _Misfit as cause:
+        raise UserError(
+            f"{record.where} does not fit the task: {cause}.\n  data: {layout(record)}\n  task: {spaces}\n"
+            "Use data and an environment of the same task."
+        ) from None
+    return replace(t, observations=observations, actions=actions)
+
+
+def _same_actions(record: Record, stated: ActionCodec, wanted: ActionCodec) -> bool:
+    ours, theirs = stated.space, wanted.space
+    if isinstance(ours, Box) and isinstance(theirs, Box) and stated.width == wanted.width:
+        bounds = [np.stack([box.low.ravel(), box.high.ravel()]) for box in (ours, theirs)]
+        return record.action_range is not None or np.allclose(*bounds)
+    return (stated.kind, stated.sizes, stated.width) == (wanted.kind, wanted.sizes, wanted.width)
+
+
+def _shaped(name: str, array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    if [n for n in array.shape[1:] if n != 1] != [n for n in shape if n != 1]:
+        raise _Misfit(f"{name} has shape {array.shape[1:]}, not {shape}")
+    return array.reshape(len(array), *shape)
+
+
+def _cast(name: str, array: np.ndarray, dtype: np.dtype, space: Space) -> np.ndarray:
+    """Refuses a cast that would change a whole number, and choices that the space does not have."""
+    with np.errstate(invalid="ignore"):
+        cast = array.astype(dtype, copy=False)
+    if dtype.kind != "f" and cast is not array and (cast != array).any():
+        raise _Misfit(f"{name} holds {array[cast != array][0]:g}, which is no {dtype}")
+    if isinstance(space, Discrete | MultiDiscrete):
+        size = space.n if isinstance(space, Discrete) else space.nvec
+        if (outside := (cast < space.start) | (cast > space.start + (size - 1))).any():
+            raise _Misfit(f"{name} holds {cast[outside][0]}, which is not in {space}")
+    return cast
+
+
+def _observation(key: str, array: np.ndarray, spaces: Spaces) -> np.ndarray:
+    return _cast(f"'{key}'", _shaped(f"'{key}'", array, spaces.shapes[key]), spaces.dtypes[key], spaces.leaves[key])
+
+
+def _actions(record: Record, actions: np.ndarray, codec: ActionCodec) -> np.ndarray:
+    flat = actions.reshape(len(actions), -1)
+    if codec.sizes and flat.shape[1] == codec.width and (record.encoded or codec.width != len(codec.sizes)):
+        if not all(is_one_hot(part) for part in np.split(flat, np.cumsum(codec.sizes[:-1], dtype=int), axis=1)):
+            raise _Misfit("its actions are neither choices nor one-hot")
+        return codec.decode(flat)
+    if codec.sizes and record.encoded:
+        raise _Misfit(f"its encoded actions have {flat.shape[1]} entries, not {codec.width}")
+    if actions.shape[1:] != (int(np.prod(codec.shape)),):
+        _shaped("an action", actions, codec.shape)
+    if isinstance(codec.space, Box):
+        flat = _continuous(record, flat, codec, codec.space)
+    elif codec.kind == "multi_binary" and ((flat != 0) & (flat != 1)).any():
+        raise _Misfit("its actions are not all 0 or 1")
+    return _cast("an action", flat.reshape(len(flat), *codec.shape), codec.dtype, codec.space)
+
+
+def _continuous(record: Record, flat: np.ndarray, codec: ActionCodec, box: Box) -> np.ndarray:
+    rescale = record.encoded or record.action_range is not None
+    low, high = stored_bounds(record, codec.width) if rescale else (box.low.ravel(), box.high.ravel())
+    middle, radius = (high.astype(np.float64) + low) / 2, (high.astype(np.float64) - low) / 2
+    if not record.clip_actions and (np.abs(flat - middle) > radius * (1 + ROUNDING) + 1e-6).any():
+        raise UserError(
+            f"{record.where}: the actions run from {_show(flat.min(0))} to {_show(flat.max(0))}, but "
+            f"{'their stated range' if rescale else 'the action space'} is {_show(low)} to {_show(high)}. If they "
+            "are in other units, bind OfflineDataset.action_range = (low, high) to rescale them. If the environment "
+            "clipped them, bind OfflineDataset.clip_actions = True."
+        )
+    if rescale and not (np.array_equal(low, box.low.ravel()) and np.array_equal(high, box.high.ravel())):
+        return codec.decode((flat - middle) / radius)
+    return np.clip(flat, low, high)
+
+
+def _show(bound: np.ndarray) -> str:
+    return "[" + ", ".join(f"{x:g}" for x in bound) + "]"

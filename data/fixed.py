@@ -1,0 +1,94 @@
+"""The base of datasets that do not change during a run."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from .archive import Archive
+from .batch import Window
+from .conform import conform
+from .dataset import Dataset, Sampling, Split, Storage
+from .errors import UserError
+from .record import Record
+from .sampling import Sampler
+from .spaces import Spaces
+from .spill import Spill
+from .survey import Survey, Tally
+from .trajectory import Trajectory
+
+HELD_SHARE = 0.05
+
+
+class FixedDataset(Dataset):
+    """A subclass yields trajectories; this checks, holds, splits and samples them."""
+
+    # Defaults live on the class, so that a subclass's constructor has nothing to call.
+    memory_cap_gb: float = 8.0
+    _samplers: dict[str, Sampler] = {}
+    _tally = Tally()
+
+    @abstractmethod
+    def trajectories(self) -> Iterable[Trajectory]:
+        """The same episodes in the same order on every call."""
+
+    def records(self) -> Iterator[Record]:
+        for number, trajectory in enumerate(self.trajectories()):
+            where = f"{self}, episode {number}"
+            if not isinstance(trajectory, Trajectory):
+                raise UserError(f"{where} is a {type(trajectory).__name__}. Yield Trajectory.from_arrays(...).")
+            yield Record.wrap(where, trajectory)
+
+    def spaces(self) -> Spaces | None:
+        return Survey(self.records()).spaces()
+
+    def open(self, storage: Storage, state: dict[str, Any] | None = None) -> None:
+        archive, self._tally = self._load(storage)
+        total = len(archive.lengths)
+        splits = {"train": np.arange(total)}
+        if storage.hold_out and total:
+            if total < 3:
+                raise UserError(
+                    f"{self} has {total} usable episode(s). With no environment, one each is needed for training, "
+                    "dev and heldout: add episodes, or name an environment."
+                )
+            # Not the run's seed: every seed and phase must be scored on the same episodes.
+            order, held = np.random.default_rng(0).permutation(total), max(1, round(total * HELD_SHARE))
+            splits = {"dev": order[:held], "heldout": order[held : 2 * held], "train": order[2 * held :]}
+        self._samplers = {
+            split: Sampler(archive.lengths[members], lambda i, members=members: archive[members.item(i)])
+            for split, members in splits.items()
+        }
+
+    def _load(self, storage: Storage) -> tuple[Archive, Tally]:
+        tally = Tally()
+
+        def usable() -> Iterator[Trajectory]:
+            for record in self.records():
+                tally.add(record)
+                if len(record.trajectory):
+                    yield conform(record, storage.spaces)
+
+        return Archive(usable(), Spill(storage.scratch, self.memory_cap_gb)), tally
+
+    def steps(self, split: Split = "train") -> int:
+        return self._samplers[split].steps if split in self._samplers else 0
+
+    def sample(self, rng: np.random.Generator, count: int, sampling: Sampling, split: Split = "train") -> list[Window]:
+        if not self.steps(split):
+            raise UserError(f"{self} has no '{split}' steps to draw from. Give it data, or take it out of the run.")
+        return self._samplers[split].sample(rng, count, sampling)
+
+    def metrics(self) -> dict[str, float]:
+        tally = self._tally
+        if not tally.episodes:
+            return {}
+        return {
+            "offline_episodes": tally.episodes,
+            "offline_steps": tally.steps,
+            "offline_mean_return": tally.mean_return,
+        }
+
+    def __str__(self) -> str:
+        return type(self).__name__

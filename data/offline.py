@@ -1,0 +1,89 @@
+"""A fixed dataset read from files."""
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gin
+
+from .archive import Archive
+from .dataset import Storage
+from .errors import UserError
+from .fixed import FixedDataset
+from .ranges import NonNegative, Positive, PositiveInt
+from .readers import Reading, fingerprint, read
+from .record import Record
+from .survey import Tally
+from .trajectory import Trajectory
+
+Bound = float | list[float]
+
+
+@gin.configurable
+class OfflineDataset(FixedDataset):
+    """Episodes in any format that ginrl reads. With no path it is empty.
+
+    path               files, folders or local Minari ids
+    action_range       (low, high) of the stored continuous actions, which are then rescaled to the task's Box
+    clip_actions       clip continuous actions that lie outside their bounds, instead of refusing them
+    max_episode_steps  the time limit, for files that do not mark it
+    memory_cap_gb      past this, observations are kept in scratch files
+    max_expanded_gb    how much larger than on disk a file's contents may be
+    """
+
+    def __init__(
+        self,
+        path: str | list[str] | None = None,
+        action_range: tuple[Bound, Bound] | None = None,
+        clip_actions: bool = False,
+        max_episode_steps: PositiveInt | None = None,
+        memory_cap_gb: NonNegative = 8.0,
+        max_expanded_gb: Positive = 4.0,
+    ) -> None:
+        self.path = path
+        self.paths = [os.fspath(p) for p in ([path] if isinstance(path, str | os.PathLike) else path or [])]
+        self.action_range, self.clip_actions, self.max_episode_steps = action_range, clip_actions, max_episode_steps
+        self.memory_cap_gb, self.max_expanded_gb = memory_cap_gb, max_expanded_gb
+        self.set_aside: list[Path] = []  # damaged files that the last reading passed over
+        self._cache: dict[Any, Any] = {}
+
+    def records(self) -> Iterator[Record]:
+        reading = Reading(self.max_episode_steps, self.max_expanded_gb)
+        self.set_aside = reading.set_aside
+        for path in self.paths:
+            usable = False
+            for record in read(path, reading):
+                if self.action_range is not None:
+                    record.action_range = self.action_range
+                record.clip_actions |= self.clip_actions
+                usable = usable or len(record.trajectory) > 0
+                if record.steps:
+                    yield record
+            if not usable:
+                raise UserError(f"{path} holds no usable episode. Point OfflineDataset.path (--data) at recorded data.")
+
+    def trajectories(self) -> Iterator[Trajectory]:
+        """The usable episodes, in the files' own dtypes and units."""
+        return (record.trajectory for record in self.records() if len(record.trajectory))
+
+    def _load(self, storage: Storage) -> tuple[Archive, Tally]:
+        settings = [self.paths, self.action_range, self.clip_actions, self.max_episode_steps, storage.spaces.to_json()]
+        key, self._cache = (type(self), json.dumps(settings, default=str)), storage.cache
+        if key not in self._cache:
+            self._cache[key] = (super()._load(storage), self.set_aside)
+        loaded, self.set_aside = self._cache[key]
+        return loaded
+
+    def metrics(self) -> dict[str, float]:
+        return super().metrics() | ({"offline_set_aside": len(self.set_aside)} if self.set_aside else {})
+
+    def fingerprints(self) -> dict[str, str]:
+        for path in self.paths:
+            if ("fingerprint", path) not in self._cache:
+                self._cache["fingerprint", path] = fingerprint(path)
+        return {path: self._cache["fingerprint", path] for path in self.paths}
+
+    def __str__(self) -> str:
+        return ", ".join(self.paths) or "OfflineDataset (no path is set)"

@@ -1,0 +1,32 @@
+"""d3rlpy 1: one row per step, with `episode_terminals` between the episodes and no final observations."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from ..record import Record
+from .flat import Table
+from .reading import Column
+
+KEYS = ["observations", "actions", "rewards", "terminals", "episode_terminals"]
+
+
+def matches(names: list[str]) -> bool:
+    return "episode_terminals" in names
+
+
+def read(path: Path, names: list[str], arrays: Mapping[str, Column]) -> Iterator[Record]:
+    table = Table(path, {name: arrays[name] for name in KEYS if name in names}, KEYS)
+    discrete = "discrete_action" in names and np.array_equal(arrays["discrete_action"][()], True)
+    terminals = table.flags("terminals")
+    # Published files set `terminals` on an episode's last two rows, so it cannot mark the ends.
+    stops = table.stops(table.flags("episode_terminals"))
+    for number, (start, episode) in enumerate(table.episodes(stops, KEYS[:3])):
+        ended = terminals[stops[number] - 1]
+        where = f"{path}, episode {number}"
+        record = Record.of(where, "d3rlpy1", **episode, terminated=ended, truncated=not ended, first_row=start)
+        t = record.trajectory
+        if discrete and t.actions.dtype.kind == "f" and not (t.actions % 1).any():
+            t.actions = t.actions.astype(np.int64)
+        yield record

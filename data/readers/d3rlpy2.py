@@ -1,0 +1,40 @@
+"""d3rlpy 2: each episode's arrays under its number, with no final observations."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from ..record import Record
+from ..validation import flags
+from .reading import Column, Damaged
+
+PART = re.compile(r"observations_(\d{1,18})_(\d{1,18})")
+
+
+def matches(names: list[str]) -> bool:
+    return "num_episodes" in names and "columns" in names
+
+
+def read(path: Path, arrays: Mapping[str, Column]) -> Iterator[Record]:
+    count = np.asarray(arrays["num_episodes"][()])
+    if count.ndim or count.dtype.kind not in "iu":
+        raise Damaged(f"{path} is damaged: 'num_episodes' is not a whole number. Export it again.")
+    parts: dict[int, dict[str, Column]] = defaultdict(dict)  # of tuple observations
+    for name in arrays:
+        if match := PART.fullmatch(name):
+            parts[int(match[1])][match[2]] = arrays[name]
+
+    def load(name: str) -> np.ndarray:
+        if name not in arrays:
+            raise Damaged(f"{path} claims {count} episodes but has no '{name}'. Export it again.")
+        return arrays[name][()]
+
+    for i in range(int(count)):
+        where = f"{path}, episode {i}"
+        observations = {key: part[()] for key, part in parts[i].items()} or load(f"observations_{i}")
+        ended = flags(where, "terminated", [load(f"terminated_{i}")])[0]
+        actions, rewards = load(f"actions_{i}"), load(f"rewards_{i}")
+        yield Record.of(where, "d3rlpy2", observations, actions, rewards, terminated=ended, truncated=not ended)

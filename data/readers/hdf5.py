@@ -1,0 +1,60 @@
+"""Opens an HDF5 file as its arrays, refusing any that would read from other files."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ..errors import UserError
+from .reading import Reading, parsing
+
+# h5py maps the C library's errors onto all of these.
+ERRORS = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError)
+
+
+class Array:
+    """Opens its dataset for each read: a handle costs kilobytes, and a file may hold a million."""
+
+    __slots__ = ("_file", "_name", "dtype", "shape")
+
+    def __init__(self, file: Any, name: str, dataset: Any) -> None:
+        self._file, self._name, self.shape, self.dtype = file, name, dataset.shape or (), dataset.dtype
+
+    def __getitem__(self, index: Any) -> Any:
+        with parsing(self._file.filename, *ERRORS):
+            return self._file[self._name][index]
+
+
+@contextmanager
+def open_hdf5(path: Path, reading: Reading) -> Iterator[dict[str, Array]]:
+    """Every array in the file, by its full name, such as 'observations/arm'."""
+    import h5py
+
+    with parsing(path, *ERRORS):
+        file = h5py.File(path, "r")
+    with file:
+        arrays: dict[str, Array] = {}
+        with parsing(path, *ERRORS):
+            links: dict[str, Any] = {}
+            file.visititems_links(links.__setitem__)
+            # All links first, since opening a soft link may lead through an external one.
+            for name, link in links.items():
+                if not isinstance(link, h5py.HardLink | h5py.SoftLink):
+                    raise _outside(path, name, "a link to another file")
+            for name in links:
+                if isinstance(node := file[name], h5py.Dataset):
+                    if node.is_virtual or node.external:
+                        raise _outside(path, name, "a virtual dataset" if node.is_virtual else "in external storage")
+                    if not isinstance(name, str):
+                        raise ValueError(f"the name {name!r} is not UTF-8")
+                    arrays[name] = Array(file, name, node)
+        reading.check_size(path, sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays.values()))
+        yield arrays
+
+
+def _outside(path: Path, name: str, what: str) -> UserError:
+    return UserError(
+        f"{path}: '{name}' is {what}, and a data file may not make ginrl read other files. "
+        "Write the arrays into the file itself."
+    )

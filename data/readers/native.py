@@ -1,0 +1,51 @@
+"""Our own trajectory files. `writer.py` writes them."""
+
+import json
+from functools import lru_cache
+from pathlib import Path
+
+from ..errors import UserError
+from ..record import Record
+from ..spaces import Spaces
+from . import amago
+from .npz import Arrays
+from .reading import parsing
+
+EXTRA = "extra_"
+
+
+def matches(names: list[str]) -> bool:
+    return "ginrl" in names
+
+
+def read(path: Path, arrays: Arrays) -> Record:
+    from ..metadata import VERSION, Metadata
+
+    # gymnasium checks a space's arguments with assertions.
+    with parsing(path, ValueError, TypeError, LookupError, AttributeError, AssertionError, RecursionError):
+        header = json.loads(arrays.load("ginrl").item())
+        if header["version"] > VERSION:
+            raise UserError(
+                f"{path} has format version {header['version']}, and this ginrl reads up to {VERSION}. Upgrade ginrl."
+            )
+        metadata = Metadata.model_validate(header)
+        spaces = _spaces(json.dumps(metadata.spaces)) if metadata.spaces else None
+    record = Record.of(
+        str(path),
+        "ginrl",
+        actions=arrays.load("raw_actions"),
+        action_known=arrays.load("action_known") if "action_known" in arrays.names else None,
+        first_rl2=amago.first_rl2(path, arrays) if metadata.has_first_rl2 else None,
+        extras=arrays.with_prefix(EXTRA),
+        **metadata.model_dump(include={"terminated", "truncated", "scenario", "episode", "agent"}),
+        **amago.shared_fields(path, arrays),
+    )
+    record.spaces, record.encoded = spaces, metadata.encoded
+    record.action_range, record.clip_actions = metadata.action_range, metadata.clip_actions
+    return record
+
+
+@lru_cache(maxsize=4)
+def _spaces(description: str) -> Spaces:
+    """A folder's files all state the same spaces, and building them takes longer than reading a file."""
+    return Spaces.from_json(json.loads(description))

@@ -1,0 +1,72 @@
+"""The arrays of an `.npz`, read a few rows at a time and never on a header's word alone."""
+
+import lzma
+import math
+import tokenize
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .reading import ZIP_ERRORS, Damaged, Reading, parsing, pickled
+
+# numpy parses a header as a Python literal.
+ERRORS = (*ZIP_ERRORS, lzma.LZMAError, SyntaxError, tokenize.TokenError, TypeError)
+
+
+class Member:
+    """One `.npy` in an open archive. Reading forwards costs nothing extra, even when it is compressed."""
+
+    def __init__(self, path: Path, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> None:
+        self._path = path
+        with parsing(path, *ERRORS):
+            self._file = archive.open(info)
+            old = np.lib.format.read_magic(self._file) == (1, 0)
+            header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+            self.shape, self._fortran, self.dtype = header(self._file)
+            self._start = self._file.tell()
+        if self.dtype.hasobject:
+            raise pickled(path, f"the object array '{info.filename}'")
+        claimed, held = math.prod(self.shape) * self.dtype.itemsize, info.file_size - self._start
+        if claimed != held or min(self.shape, default=0) < 0:
+            raise Damaged(
+                f"{path} is damaged: the header of '{info.filename}' claims {claimed:,} bytes, but {held:,} follow. "
+                "Copy or export it again."
+            )
+        self._whole: np.ndarray | None = None
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        if isinstance(index, slice) and not self._fortran:
+            start, stop, _ = index.indices(self.shape[0])
+            return self._read(start * math.prod(self.shape[1:]), (stop - start, *self.shape[1:]))
+        if self._whole is None:  # in column-major order, no row lies in one piece
+            self._whole = self._read(0, self.shape)
+        return self._whole[index] if index != () else self._whole
+
+    def _read(self, skip: int, shape: tuple[int, ...]) -> np.ndarray:
+        with parsing(self._path, *ERRORS):
+            self._file.seek(self._start + skip * self.dtype.itemsize)
+            data = self._file.read(math.prod(shape) * self.dtype.itemsize)
+            return np.frombuffer(data, self.dtype).reshape(shape, order="F" if self._fortran else "C")
+
+
+class Arrays:
+    """Opens members on demand, so that one which nobody needs cannot fail the file."""
+
+    def __init__(self, path: Path, archive: zipfile.ZipFile, reading: Reading) -> None:
+        self._path, self._archive = path, archive
+        self._infos = {info.filename[:-4]: info for info in archive.infolist() if info.filename.endswith(".npy")}
+        reading.check_size(path, sum(info.file_size for info in self._infos.values()))
+        self.names = list(self._infos)
+
+    def __getitem__(self, name: str) -> Member:
+        if name not in self._infos:
+            raise Damaged(f"{self._path} has no array '{name}', only {self.names}. Export it again.")
+        return Member(self._path, self._archive, self._infos[name])
+
+    def load(self, name: str) -> np.ndarray:
+        return self[name][()]
+
+    def with_prefix(self, prefix: str) -> dict[str, np.ndarray]:
+        return {name.removeprefix(prefix): self.load(name) for name in self.names if name.startswith(prefix)}

@@ -1,0 +1,69 @@
+"""What every reader shares: its settings, and the refusals that do not depend on the format."""
+
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..errors import UserError
+from ..spill import GB
+
+# What zipfile raises on bad bytes. RuntimeError covers encryption and unknown methods.
+ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, OverflowError)
+
+
+class Column(Protocol):
+    """An array in a file. Indexing reads: a slice of rows, or `()` for all of it."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    def __getitem__(self, index: Any, /) -> Any: ...
+
+
+class Damaged(UserError):
+    """The file is not what it seems. One such trajectory among many is set aside."""
+
+
+@dataclass
+class Reading:
+    max_episode_steps: int | None = None
+    max_expanded_gb: float = 4.0
+    set_aside: list[Path] = field(default_factory=list)
+
+    def check_size(self, path: Path, claimed: int) -> None:
+        """Call before reading, with the bytes that the file's headers promise."""
+        stored = path.stat().st_size
+        if claimed - stored > self.max_expanded_gb * GB:
+            raise UserError(
+                f"{path} takes {stored:,} bytes but claims to hold {claimed:,}, past the limit of "
+                f"{self.max_expanded_gb:g} GB more. If you trust the file, raise OfflineDataset.max_expanded_gb "
+                "(ReplayBuffer.max_expanded_gb for a file in the buffer)."
+            )
+
+
+@contextmanager
+def parsing(where: str | Path, *errors: type[BaseException]) -> Iterator[None]:
+    """Turns a library's complaints about a file's bytes into a message that names the file."""
+    try:
+        yield
+    except PermissionError as error:
+        raise UserError(f"{where} cannot be read ({error.strerror}). Change its permissions.") from error
+    except errors as error:
+        raise Damaged(f"{where} is damaged or cut off ({str(error)[:200]}). Copy or export it again.") from error
+
+
+def pickled(where: str | Path, what: str, advice: str = "") -> UserError:
+    advice = advice or (
+        "If you trust it, load it with the tool that wrote it and save the numbers with "
+        "ginrl.data.save_trajectory, or with numpy.savez as numeric arrays under D4RL's keys."
+    )
+    return UserError(f"{where}: {what} is a pickle. Loading one can run any code, so ginrl does not. {advice}")

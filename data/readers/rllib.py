@@ -1,0 +1,180 @@
+"""RLlib's JSON lines: each a batch of columns, or one step. An episode may span lines and files."""
+
+import io
+import json
+import logging
+import zipfile
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import UserError
+from ..record import Record
+from ..validation import column, finite, flags, leaves, rows_of
+from .reading import ZIP_ERRORS, Reading, parsing, pickled
+from .transitions import unbroken
+
+log = logging.getLogger("ginrl")
+
+Shard = Path | zipfile.Path
+Columns = dict[str, np.ndarray]  # observations under 'obs/KEY' and 'new_obs/KEY'
+Key = tuple[Any, Any]  # episode and agent
+
+REQUIRED = ["obs", "new_obs", "actions", "rewards"]
+FLAGS = ["dones", "terminateds", "truncateds"]
+IDS = ["eps_id", "agent_index"]
+USED = [*REQUIRED, *FLAGS, *IDS, "t", "action_logp"]
+
+
+def is_json(head: bytes) -> bool:
+    return head.decode("utf-8-sig", "replace").lstrip().startswith("{")
+
+
+def is_shard(shard: Shard) -> bool:
+    """Tells data from the other JSON that lies around in a folder."""
+    with parsing(str(shard), *ZIP_ERRORS), shard.open("rb") as file:
+        head = file.read(2**20)
+    first_line = head.lstrip().partition(b"\n")[0]
+    return is_json(head) and any(word in first_line for word in (b'"SampleBatch"', b'"obs"', b'"new_obs"'))
+
+
+def shards_in(path: Path, archive: zipfile.ZipFile, reading: Reading) -> list[zipfile.Path]:
+    reading.check_size(path, sum(info.file_size for info in archive.infolist()))
+    members = (zipfile.Path(archive, name) for name in sorted(set(archive.namelist()), key=lambda n: (len(n), n)))
+    return [member for member in members if member.is_file() and is_shard(member)]
+
+
+def read(shards: Sequence[Shard], reading: Reading) -> Iterator[Record]:
+    # Some files never set a flag, so a first pass finds each episode's last batch; only open episodes are held.
+    last = {key: number for number, (where, batch) in enumerate(_batches(shards)) for key in _rows(where, batch)}
+    waiting: dict[Key, list[Columns]] = defaultdict(list)
+    ambiguous: Counter[int] = Counter()
+    for number, (where, batch) in enumerate(_batches(shards)):
+        groups = _rows(where, batch)
+        columns = _columns(where, batch) if groups else {}
+        for key, rows in groups.items():
+            waiting[key].append({name: array[rows] for name, array in columns.items()})
+            if number == last[key] or key[0] is None and _ends(columns)[rows[-1]]:
+                name = where if key[0] is None else f"{where}, episode {key[0]}"
+                for record in _episodes(name, _joined(name, waiting.pop(key)), reading):
+                    if record.trajectory.terminated and "terminateds" not in columns:
+                        ambiguous[record.steps] += 1
+                    yield record
+    if not reading.max_episode_steps and ambiguous[longest := max(ambiguous, default=0)] > 1:
+        log.warning(
+            "%s: %d episodes are done after exactly %d steps, and count as terminated. If that is a time limit, "
+            "bind OfflineDataset.max_episode_steps = %d.",
+            *(shards[0], ambiguous[longest], longest, longest),
+        )
+
+
+def _batches(shards: Sequence[Shard]) -> Iterator[tuple[str, dict[str, Any]]]:
+    for shard in shards:
+        with parsing(str(shard), *ZIP_ERRORS), shard.open("rb") as file:
+            for number, line in enumerate(io.TextIOWrapper(file, encoding="utf-8-sig"), 1):
+                if line.strip():
+                    where = f"{shard}, line {number}"
+                    yield where, _batch(where, line)
+
+
+def _batch(where: str, line: str) -> dict[str, Any]:
+    try:
+        batch = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{where} is not whole JSON ({error}). Each line must hold one batch or step.") from error
+    if isinstance(batch, dict) and "policy_batches" in batch:
+        raise UserError(f"{where} is a MultiAgentBatch. Write the SampleBatch of the policy to learn from instead.")
+    if not isinstance(batch, dict) or not batch.keys() >= {*REQUIRED} or not batch.keys() & {"dones", "terminateds"}:
+        raise UserError(f"{where} is not RLlib data. Each line needs {REQUIRED}, and 'dones' or 'terminateds'.")
+    batch = {name: batch[name] for name in USED if name in batch}
+    if not isinstance(batch["rewards"], list):
+        batch = {name: _one_row(value) for name, value in batch.items()}
+    for name in REQUIRED:
+        if isinstance(batch[name], str) or isinstance(batch[name], list) and str in map(type, batch[name][:1]):
+            raise pickled(
+                where,
+                f"the compressed column '{name}'",
+                "Have RLlib write the data again with output_compress_columns=[]; if you trust the file, RLlib's "
+                "JsonReader can load it for that.",
+            )
+    return batch
+
+
+def _one_row(value: Any) -> Any:
+    return {name: _one_row(part) for name, part in value.items()} if isinstance(value, dict) else [value]
+
+
+def _rows(where: str, batch: dict[str, Any]) -> dict[Key, list[int]]:
+    steps = len(batch["rewards"])
+    for name in IDS:
+        ids = batch.get(name, [0] * steps)
+        if not isinstance(ids, list) or len(ids) != steps or not all(isinstance(i, int | float | str) for i in ids):
+            raise UserError(f"{where}: '{name}' does not fit the {steps} rewards. Give each step one number or name.")
+    groups = defaultdict(list)
+    for row, key in enumerate(zip(*(batch.get(name, [None] * steps) for name in IDS), strict=True)):
+        groups[key].append(row)
+    return groups
+
+
+def _columns(where: str, batch: dict[str, Any]) -> Columns:
+    columns = {}
+    for name, values in batch.items():
+        if name in ("obs", "new_obs"):
+            columns |= {f"{name}/{key}": rows_of(where, name, part) for key, part in leaves(values)}
+        elif name in FLAGS:
+            columns[name] = flags(where, name, values)
+        elif name == "t":
+            columns[name] = column(where, name, finite(where, name, values))
+        elif name not in IDS:
+            columns[name] = rows_of(where, name, values)
+    if len({len(array) for array in columns.values()}) > 1 or not any(name.startswith("obs/") for name in columns):
+        lengths = {name: len(array) for name, array in columns.items()}
+        raise UserError(f"{where}: the columns have the lengths {lengths}. Give each of them one row per step.")
+    return columns
+
+
+def _ends(columns: Columns) -> np.ndarray:
+    return np.any([columns[name] for name in FLAGS if name in columns], axis=0)
+
+
+def _joined(where: str, pieces: list[Columns]) -> Columns:
+    layouts = [{name: array.shape[1:] for name, array in piece.items()} for piece in pieces]
+    if odd := [layout for layout in layouts if layout != layouts[0]]:
+        raise UserError(f"{where}: some lines have the columns {layouts[0]} and others {odd[0]}. They must agree.")
+    columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+    # Shards come in any order. A step index that repeats means that an id was reused, and then it orders nothing.
+    if "t" in columns and len(order := np.unique(columns["t"], return_index=True)[1]) == len(columns["t"]):
+        columns = {name: array[order] for name, array in columns.items()}
+    return columns
+
+
+def _episodes(where: str, columns: Columns, reading: Reading) -> Iterator[Record]:
+    ends = _ends(columns)
+    edges = [0, *(np.flatnonzero(ends[:-1]) + 1).tolist(), len(ends)]
+    for start, stop in zip(edges, edges[1:], strict=False):
+        episode = {name: array[start:stop] for name, array in columns.items()}
+        now, following = (
+            {name.removeprefix(prefix): array for name, array in episode.items() if name.startswith(prefix)}
+            for prefix in ("obs/", "new_obs/")
+        )
+        for rows, observations in unbroken(where, now, following):
+            first_step = max(int(episode["t"][rows.start]), 0) if "t" in episode else rows.start
+            if "terminateds" in episode:
+                terminated = episode["terminateds"][rows][-1]
+            else:
+                at_limit = first_step + rows.stop - rows.start == reading.max_episode_steps
+                terminated = episode["dones"][rows][-1] and not at_limit
+            yield Record.of(
+                where,
+                "rllib",
+                observations,
+                episode["actions"][rows],
+                episode["rewards"][rows],
+                terminated=terminated,
+                truncated=not terminated and rows.stop == stop - start,
+                first_step=first_step,
+                extras={"log_prob": episode["action_logp"][rows]} if "action_logp" in episode else {},
+            )

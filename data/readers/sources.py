@@ -1,0 +1,202 @@
+"""Finds the files behind a path, and picks each one's reader by its content."""
+
+import hashlib
+import logging
+import os
+import re
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..errors import UserError
+from ..record import Record
+from . import amago, d3rlpy1, d3rlpy2, d4rl, minari, native, rllib
+from .hdf5 import open_hdf5
+from .npz import Arrays
+from .reading import ZIP_ERRORS, Damaged, Reading, parsing, pickled
+
+log = logging.getLogger("ginrl")
+
+FORMATS = "ginrl's and AMAGO's .npz, D4RL's layout (HDF5 or .npz), d3rlpy, Minari and RLlib's JSON lines"
+SIGNATURES = {b"PK": "zip", b"\x89HDF": "hdf5", b"PAR1": "parquet"} | {bytes([0x80, v]): "pickle" for v in range(2, 6)}
+# A file that has lost its signature is still reported, rather than taken for a stray.
+SUFFIXES = {".npz": "zip", ".h5": "hdf5", ".hdf5": "hdf5", ".traj": "pickle"}
+
+
+def read(name: str, reading: Reading) -> Iterator[Record]:
+    """Every episode in a file, a folder or a local Minari dataset, always in the same order."""
+    path = _locate(name)
+    if path.is_dir():
+        return _folder(path, reading)
+    if minari.is_main_file(path) or minari.is_metadata(path):
+        return minari.read(path.parent, reading)
+    kind = _kind(path)
+    if kind == "json":
+        return rllib.read([path], reading)
+    if kind is None:
+        what = "is in no format that ginrl reads" if path.stat().st_size else "is empty"
+        raise UserError(f"{path} {what}. Give it one of: {FORMATS}.")
+    return _file(path, kind, reading)
+
+
+def read_trajectory_file(path: Path, reading: Reading) -> Record | None:
+    """For a buffer's folder. None for a stray file, or for a damaged one, which is set aside."""
+    kind = _kind(path)
+    if kind == "pickle" and path.suffix.lower() == ".traj":
+        raise pickled(path, "the file")
+    if kind != "zip":
+        return None
+    try:
+        with _open_zip(path) as archive:
+            arrays = Arrays(path, archive, reading)
+            record = _trajectory(path, arrays)
+        if record is None and arrays.names:
+            raise Damaged(f"{path} is not one trajectory. Read other layouts with OfflineDataset.path (--data).")
+        return record
+    except Damaged as error:
+        _set_aside(path, error, reading)
+        return None
+
+
+def visible_files(folder: Path) -> list[Path]:
+    """All files below a folder that are not hidden, with numbers in their names in numeric order."""
+    files, seen = [], set()
+
+    def unreadable(error: OSError) -> None:
+        raise UserError(f"{error.filename} cannot be listed ({error.strerror}). Change its permissions.") from error
+
+    for root, folders, names in os.walk(folder, onerror=unreadable, followlinks=True):
+        if (real := os.path.realpath(root)) in seen:  # links may lead in a circle
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted((name for name in folders if not name.startswith(".")), key=_natural)
+        files += [Path(root, name) for name in sorted(names, key=_natural) if not name.startswith(".")]
+    return [path for path in files if path.is_file()]
+
+
+def fingerprint(name: str) -> str:
+    """A digest of the data's bytes. Moving it, or leaving a stray file beside it, changes nothing."""
+    path, digest = _locate(name), hashlib.sha256()
+    if minari.is_main_file(path) or minari.is_metadata(path):
+        path = path.parent
+    for file in visible_files(path) if path.is_dir() else [path]:
+        if _kind(file) or file.suffix == ".arrow":
+            with file.open("rb") as content:
+                digest.update(hashlib.file_digest(content, "sha256").digest())
+    return digest.hexdigest()
+
+
+def _natural(name: str) -> tuple[list[int | str], str]:
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))], name
+
+
+def _locate(name: str) -> Path:
+    for path in (Path(os.path.expanduser(name)), minari.root() / name):
+        if name and (os.path.isdir(path) or os.path.isfile(path)):
+            return path
+    raise UserError(
+        f"'{name}' is not a file, a folder or a Minari dataset under {minari.root()}. Check OfflineDataset.path "
+        "(--data). ginrl downloads nothing: fetch a Minari dataset with `minari download ID`."
+    )
+
+
+def _kind(path: Path) -> str | None:
+    with parsing(path, OSError), path.open("rb") as file:
+        head = file.read(64)
+    for signature, kind in SIGNATURES.items():
+        if head.startswith(signature):
+            return kind
+    return SUFFIXES.get(path.suffix.lower()) or ("json" if rllib.is_json(head) else None)
+
+
+def _folder(folder: Path, reading: Reading) -> Iterator[Record]:
+    files = visible_files(folder)
+    datasets = [path.parent for path in files if minari.is_metadata(path)]
+    for dataset in datasets:
+        yield from minari.read(dataset, reading)
+    shards, unread = [], []
+    for path in files:
+        if any(path.is_relative_to(dataset) for dataset in datasets):
+            continue
+        kind = _kind(path)
+        if kind == "json" and rllib.is_shard(path):
+            shards.append(path)
+        elif kind in ("zip", "hdf5", "parquet") or path.suffix.lower() == ".traj" and kind:
+            yield from _member(path, kind, reading)
+        elif kind == "pickle":
+            unread.append(path)
+    yield from rllib.read(shards, reading)
+    for path in unread:
+        log.warning("Ignored: %s", pickled(path, "the file"))
+
+
+def _member(path: Path, kind: str, reading: Reading) -> Iterator[Record]:
+    """One of a folder's files. It can be set aside only while none of it has been handed on."""
+    started = False
+    try:
+        for record in _file(path, kind, reading, may_be_stray=True):
+            started = True
+            yield record
+    except Damaged as error:
+        if started:
+            raise
+        _set_aside(path, error, reading)
+
+
+def _set_aside(path: Path, error: Damaged, reading: Reading) -> None:
+    log.warning("Set aside: %s", error)
+    reading.set_aside.append(path)
+
+
+def _file(path: Path, kind: str, reading: Reading, may_be_stray: bool = False) -> Iterator[Record]:
+    if kind == "pickle":
+        raise pickled(path, "the file")
+    if kind == "parquet":
+        raise UserError(
+            f"{path} is a Parquet file, which ginrl does not read. Write its rows as JSON lines with RLlib's column "
+            "names, or its columns as an .npz with D4RL's keys."
+        )
+    if kind == "hdf5":
+        with open_hdf5(path, reading) as columns:
+            names = list(columns)
+            if d3rlpy2.matches(names):
+                yield from d3rlpy2.read(path, columns)
+            elif d3rlpy1.matches(names):
+                yield from d3rlpy1.read(path, names, columns)
+            elif d4rl.matches(names):
+                yield from d4rl.read(path, names, columns, reading)
+            else:
+                raise _unknown(path, names)
+        return
+    with _open_zip(path) as archive:
+        arrays = Arrays(path, archive, reading)
+        if record := _trajectory(path, arrays):
+            yield record
+        elif d4rl.matches(arrays.names):
+            yield from d4rl.read(path, arrays.names, arrays, reading)
+        elif arrays.names:
+            raise _unknown(path, arrays.names)
+        elif shards := rllib.shards_in(path, archive, reading):
+            yield from rllib.read(shards, reading)
+        elif not may_be_stray:
+            if any(name.endswith(".pkl") for name in archive.namelist()):  # as torch.save writes
+                raise pickled(path, "its content")
+            raise _unknown(path, archive.namelist())
+
+
+def _open_zip(path: Path) -> zipfile.ZipFile:
+    with parsing(path, *ZIP_ERRORS):
+        return zipfile.ZipFile(path)
+
+
+def _trajectory(path: Path, arrays: Arrays) -> Record | None:
+    reader = native if native.matches(arrays.names) else amago if amago.matches(arrays.names) else None
+    return reader.read(path, arrays) if reader else None
+
+
+def _unknown(path: Path, names: list[str]) -> Damaged:
+    return Damaged(
+        f"{path} holds {names[:12]}, which is no layout that ginrl reads. Name your own arrays {d4rl.KEYS} "
+        f"(the last is optional), or use one of: {FORMATS}."
+    )

@@ -1,0 +1,164 @@
+"""The run's own experience: kept in files, and sampled from memory."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gin
+import numpy as np
+
+from .batch import Window
+from .conform import conform
+from .dataset import Dataset, Sampling, Split, Storage
+from .errors import UserError
+from .ranges import Fraction, NonNegative, Positive
+from .readers import Reading, read_trajectory_file, visible_files
+from .record import Record
+from .sampling import Sampler, apportion
+from .spill import Spill
+from .trajectory import Trajectory
+from .writer import save_trajectory
+
+OWN_NAME = re.compile(r"buffer-(\d{10})\.npz")
+AMAGO_TIME = re.compile(r"_(\d+\.\d+)\.npz$")
+
+
+class _Entry(NamedTuple):
+    path: Path
+    trajectory: Trajectory
+    total_reward: float
+
+
+@gin.configurable
+class ReplayBuffer(Dataset):
+    """Holds `fifo/`, whose oldest trajectories are dropped, and `protected/`, whose are not.
+
+    protected_share  the share of a batch drawn from protected/ while both hold data; None treats all alike
+    memory_cap_gb    past this, observations are kept in scratch files
+    max_expanded_gb  how much larger than on disk a file's contents may be
+    """
+
+    def __init__(
+        self,
+        protected_share: Fraction | None = None,
+        memory_cap_gb: NonNegative = 8.0,
+        max_expanded_gb: Positive = 4.0,
+    ) -> None:
+        self.protected_share, self.memory_cap_gb, self.max_expanded_gb = protected_share, memory_cap_gb, max_expanded_gb
+        self._clear()
+
+    def _clear(self) -> None:
+        self._held: dict[str, deque[_Entry]] = {"fifo": deque(), "protected": deque()}
+        self._samplers: list[Sampler] = []
+        self._steps = self._serial = self._set_aside = 0
+        self._unsynced: list[Path] = []
+        self._dropped: list[Path] = []  # out of memory, but the last checkpoint still needs them
+        self._deletable: list[Path] = []
+
+    def open(self, storage: Storage, state: dict[str, Any] | None = None) -> None:
+        self._clear()
+        self._storage, self._spill = storage, Spill(storage.scratch, self.memory_cap_gb)
+        checkpointed = (state or {}).get("buffer_serial")
+        self._serial = checkpointed or 0
+        reading = Reading(max_expanded_gb=self.max_expanded_gb)
+        for name in self._held:
+            folder = storage.buffer / name
+            if storage.writes:
+                folder.mkdir(parents=True, exist_ok=True)
+                for unfinished in folder.glob(".buffer-*.npz.tmp"):
+                    unfinished.unlink()
+            for path in sorted(visible_files(folder) if folder.is_dir() else [], key=_age):
+                if own := OWN_NAME.fullmatch(path.name):
+                    if checkpointed is not None and int(own[1]) >= checkpointed:
+                        if storage.writes:
+                            path.unlink()
+                        continue
+                    self._serial = max(self._serial, int(own[1]) + 1)
+                record = read_trajectory_file(path, reading)
+                if record and len(record.trajectory):
+                    self._hold(name, path, conform(record, storage.spaces))
+        self._set_aside = len(reading.set_aside)
+
+    def add(self, trajectories: Sequence[Trajectory], protected: bool = False) -> None:
+        storage, name = self._storage, "protected" if protected else "fifo"
+        for trajectory in filter(len, trajectories):
+            path = storage.buffer / name / f"buffer-{self._serial:010d}.npz"
+            # The checks of `open`, so that nothing is written that a resumed run would refuse or read otherwise.
+            trajectory = conform(Record.wrap(f"The trajectory collected for {path}", trajectory), storage.spaces)
+            if storage.writes:
+                save_trajectory(path, trajectory, storage.spaces, storage.compress)
+                self._unsynced.append(path)
+            self._serial += 1
+            self._hold(name, path, trajectory)
+
+    def _hold(self, name: str, path: Path, t: Trajectory) -> None:
+        t = replace(t, observations=self._spill.keep(t.observations, t.actions.nbytes + t.rewards.nbytes))
+        self._held[name].append(_Entry(path, t, float(t.rewards.sum(dtype=np.float64))))
+        self._steps += len(t)
+        self._samplers = []
+        if len(self._held["fifo"]) > self._storage.max_size:
+            path, t, _ = self._held["fifo"].popleft()
+            self._steps -= len(t)
+            self._spill.release(t.observations, t.actions.nbytes + t.rewards.nbytes)
+            if self._storage.writes and self._storage.may_delete:
+                self._dropped.append(path)
+
+    def steps(self, split: Split = "train") -> int:
+        return self._steps if split == "train" else 0
+
+    def sample(self, rng: np.random.Generator, count: int, sampling: Sampling, split: Split = "train") -> list[Window]:
+        if not self.steps(split):
+            raise UserError(f"The replay buffer has no '{split}' steps to draw from. Collect before learning.")
+        share = self.protected_share if all(self._held.values()) else None
+        if not self._samplers:
+            fifo, protected = ([entry.trajectory for entry in entries] for entries in self._held.values())
+            groups = [fifo + protected] if share is None else [fifo, protected]
+            self._samplers = [Sampler(list(map(len, group)), group.__getitem__) for group in groups]
+        counts = [count] if share is None else apportion(rng, count, [1 - share, share])
+        return [w for sampler, n in zip(self._samplers, counts, strict=True) for w in sampler.sample(rng, n, sampling)]
+
+    def state(self) -> dict[str, Any]:
+        # A new name is durable only once its folder is.
+        folders = {folder for path in self._unsynced for folder in path.parents[:2]}
+        for path in [*self._unsynced, *folders]:
+            _sync(path)
+        self._deletable += self._dropped
+        self._unsynced, self._dropped = [], []
+        return {"buffer_serial": self._serial}
+
+    def commit(self) -> None:
+        for path in self._deletable:
+            path.unlink(missing_ok=True)
+        self._deletable = []
+
+    def metrics(self) -> dict[str, float]:
+        returns = [entry.total_reward for entries in self._held.values() for entry in entries]
+        metrics: dict[str, float] = {
+            "buffer_trajectories": len(returns),
+            "buffer_protected": len(self._held["protected"]),
+            "buffer_steps": self._steps,
+        }
+        if returns:
+            metrics["buffer_mean_return"] = float(np.mean(returns))
+        if self._set_aside:
+            metrics["buffer_set_aside"] = self._set_aside
+        return metrics
+
+
+def _age(path: Path) -> tuple[bool, float, Path]:
+    """Other files count as older than ours. Names decide, since copying a run resets modification times."""
+    own = OWN_NAME.fullmatch(path.name)
+    stamp = own or AMAGO_TIME.search(path.name)
+    return bool(own), float(stamp[1]) if stamp else 0, path
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

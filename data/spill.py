@@ -1,0 +1,96 @@
+"""Keeps observations in memory up to a cap, and in scratch files past it."""
+
+import math
+import os
+import tempfile
+import weakref
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .errors import UserError
+
+GB = 2**30
+SEGMENT_BYTES = 2**26
+
+
+class _Segment:
+    """A scratch file that lives as long as any rows in it."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        descriptor, self.path = tempfile.mkstemp(".rows", dir=folder)
+        os.close(descriptor)
+        self.size = 0
+        weakref.finalize(self, _remove, self.path, os.getpid())
+
+
+def _remove(path: str, owner: int) -> None:
+    if os.getpid() == owner:  # a forked worker inherits the finaliser, but not the file
+        Path(path).unlink(missing_ok=True)
+
+
+class DiskRows:
+    """Stands in for an array, and reads the rows that are asked for.
+
+    A memory map would hold a descriptor per file, and its pages would count as this process's memory.
+    """
+
+    nbytes = 0  # in memory
+
+    def __init__(self, segment: _Segment, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self._segment, self._offset, self.shape, self.dtype = segment, offset, shape, dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def part(self, start: int, stop: int) -> "DiskRows":
+        offset = self._offset + start * math.prod(self.shape[1:]) * self.dtype.itemsize
+        return DiskRows(self._segment, offset, (stop - start, *self.shape[1:]), self.dtype)
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        if isinstance(index, slice) and index.step is None:
+            start, stop, _ = index.indices(len(self))
+            return np.asarray(self.part(start, max(start, stop)))
+        return np.asarray(self)[index]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        rows = np.fromfile(self._segment.path, self.dtype, math.prod(self.shape), offset=self._offset)
+        return np.asarray(rows.reshape(self.shape), dtype)
+
+
+class Spill:
+    """One dataset's memory budget."""
+
+    def __init__(self, folder: Path, cap_gb: float) -> None:
+        self._folder, self._room = folder, cap_gb * GB
+        self._segment: _Segment | None = None
+
+    def keep(self, observations: dict[str, np.ndarray], other_bytes: int) -> dict[str, Any]:
+        """The observations, or stand-ins if they do not fit. `other_bytes` stay in memory either way."""
+        self._room -= other_bytes
+        size = sum(array.nbytes for array in observations.values())
+        if size > self._room:
+            return {key: self._write(array) for key, array in observations.items()}
+        self._room -= size
+        return observations
+
+    def release(self, observations: dict[str, Any], other_bytes: int) -> None:
+        """Undoes `keep`, given what it returned."""
+        self._room += other_bytes + sum(array.nbytes for array in observations.values())
+
+    def _write(self, array: np.ndarray) -> DiskRows:
+        try:
+            if self._segment is None or self._segment.size >= SEGMENT_BYTES:
+                self._segment = _Segment(self._folder)
+            with open(self._segment.path, "ab") as file:
+                file.write(np.ascontiguousarray(array).data)
+        except OSError as error:
+            raise UserError(
+                f"{self._folder}: cannot hold the data past the memory cap ({error}). Free some disk space, or "
+                "raise the dataset's memory_cap_gb."
+            ) from error
+        rows = DiskRows(self._segment, self._segment.size, array.shape, array.dtype)
+        self._segment.size += array.nbytes
+        return rows

@@ -1,0 +1,135 @@
+"""What one pass over a dataset tells: its counts, and the spaces that it states or implies."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space
+
+from .errors import UserError
+from .record import Record
+from .spaces import BARE, Spaces
+
+MOST_CHOICES = 100_000  # a larger integer is far more likely an id or a fault than an action
+
+
+class Tally:
+    """Counts episodes as they are stored."""
+
+    def __init__(self) -> None:
+        self.episodes = self.steps = self.transitions = 0
+        self.total_reward = 0.0
+        self.formats: set[str] = set()
+        self.endings = {"terminated": 0, "truncated": 0, "fragment": 0}
+
+    def add(self, record: Record) -> None:
+        t = record.trajectory
+        self.episodes += 1
+        self.steps += record.steps
+        self.transitions += len(t)
+        self.total_reward += record.total_reward
+        self.formats.add(record.format)
+        self.endings["terminated" if t.terminated else "truncated" if t.truncated else "fragment"] += 1
+
+    @property
+    def mean_return(self) -> float:
+        return self.total_reward / self.episodes
+
+
+class Survey(Tally):
+    """Also works out the spaces, for when there is no environment to ask."""
+
+    def __init__(self, records: Iterable[Record]) -> None:
+        super().__init__()
+        self._first: Record | None = None
+        self._stated: Spaces | None = None
+        self._extremes: np.ndarray | None = None  # (2, action entries): least and greatest
+        self._one_hot = True
+        for record in records:
+            self.add(record)
+            if len(record.trajectory):
+                self._observe(record)
+
+    def _observe(self, record: Record) -> None:
+        first = self._first = self._first or record
+        self._stated = self._stated or record.spaces
+        if record.spaces:
+            return
+        t = record.trajectory
+        actions = t.actions.reshape(len(t), -1)[slice(None) if t.action_known is None else t.action_known]
+        if self._extremes is not None and actions.shape[1] != self._extremes.shape[1]:
+            raise UserError(
+                f"{record.where} has {layout(record)}, but {first.where} has {layout(first)}. "
+                "Keep one task's data in one dataset."
+            )
+        if len(actions):
+            self._one_hot = self._one_hot and is_one_hot(actions)
+            seen = actions if self._extremes is None else np.concatenate([self._extremes, actions])
+            self._extremes = np.stack([seen.min(0), seen.max(0)])
+
+    def spaces(self) -> Spaces | None:
+        if self._stated or not self._first:
+            return self._stated
+        parts: dict[str, Space] = {key: _box(a) for key, a in self._first.trajectory.observations.items()}
+        return Spaces(parts[BARE] if list(parts) == [BARE] else Dict(parts), self._action_space(self._first))
+
+    def _action_space(self, first: Record) -> Space:
+        if self._extremes is None:
+            raise UserError(f"{first.where}: no action is known, so the action space is too. Name an environment.")
+        low, high = self._extremes
+        whole = low.dtype.kind != "f"
+        if self._one_hot and len(low) > 1 and (whole or first.encoded):
+            return Discrete(len(low))
+        if low.dtype == bool and len(low) > 1:
+            return MultiBinary(len(low))
+        if whole:
+            start = np.minimum(low, 0).astype(np.int64)
+            sizes = high.astype(np.float64) - start + 1
+            if sizes.sum() > MOST_CHOICES:
+                raise UserError(
+                    f"{first.where}: the dataset's integer actions run from {low.min()} to {high.max()}, too many "
+                    "for choices. Store continuous actions as floats, or name an environment."
+                )
+            if len(low) == 1:
+                return Discrete(int(sizes[0]), start=int(start[0]))
+            return MultiDiscrete(sizes.astype(np.int64), start=start)
+        if first.action_range is not None:
+            low, high = stored_bounds(first, len(low))
+        elif first.encoded or np.abs(self._extremes).max() <= 1:
+            low, high = -np.ones(len(low)), np.ones(len(low))
+        shape = first.trajectory.actions.shape[1:] or (1,)
+        return Box(low.astype(np.float32).reshape(shape), high.astype(np.float32).reshape(shape))
+
+
+def is_one_hot(rows: np.ndarray) -> bool:
+    return bool(((rows == 0) | (rows == 1)).all() and ((rows == 1).sum(1) == 1).all())
+
+
+def stored_bounds(record: Record, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """The record's `action_range`, as two arrays of shape (width,)."""
+    low, high = (np.asarray(bound, np.float64).ravel() for bound in record.action_range or (-1, 1))
+    if not {len(low), len(high)} <= {1, width} or not (np.isfinite(high - low) & (low < high)).all():
+        raise UserError(
+            f"{record.where}: the action range {record.action_range} does not fit actions of {width} entries. Set "
+            "OfflineDataset.action_range to (low, high) with low < high, each a number or a list with one per entry."
+        )
+    return np.broadcast_to(low, width), np.broadcast_to(high, width)
+
+
+def layout(record: Record) -> str:
+    """The record's spaces, or as much of them as its arrays show."""
+    if record.spaces:
+        return str(record.spaces)
+    t = record.trajectory
+    parts = ", ".join(f"'{key}' {array.shape[1:]} {array.dtype}" for key, array in t.observations.items())
+    span = f"from {t.actions.min():g} to {t.actions.max():g}"
+    return f"observations {parts}, actions {t.actions.shape[1:]} {t.actions.dtype} {span}"
+
+
+def _box(array: np.ndarray) -> Box:
+    shape = array.shape[1:]
+    if array.dtype.kind == "f":
+        return Box(-np.inf, np.inf, shape, np.float32)
+    if array.dtype == bool:
+        return Box(0, 1, shape, array.dtype.type)
+    limits = np.iinfo(array.dtype)
+    return Box(limits.min, limits.max, shape, array.dtype.type)

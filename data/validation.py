@@ -1,0 +1,112 @@
+"""Checks one episode's arrays before anything is known about the task."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from .errors import UserError
+from .spaces import BARE, ILLEGAL, LEGAL
+
+LARGEST = 1e15  # normalisers sum squares in float32, which ends at 3e38
+
+
+def leaves(nested: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The arrays inside dicts and tuples, keyed as `Spaces` keys them."""
+    if isinstance(nested, Mapping | tuple):
+        for name, part in nested.items() if isinstance(nested, Mapping) else enumerate(nested):
+            yield from leaves(part, f"{prefix}.{name}" if prefix else str(name))
+    else:
+        yield prefix or BARE, nested
+
+
+def rows_of(where: str, field: str, values: Any) -> np.ndarray:
+    """`values` as a numeric array with a first axis."""
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise UserError(f"{where}: the rows of '{field}' differ in shape. Give every step the same shape.") from error
+    if array.dtype.kind not in "biuf" or array.ndim == 0 or 0 in array.shape[1:]:
+        raise UserError(
+            f"{where}: '{field}' has dtype {array.dtype} and shape {array.shape}. Store numbers, one row per step."
+        )
+    return array
+
+
+def finite(where: str, field: str, values: Any, first_row: int = 0) -> np.ndarray:
+    """As `rows_of`, refusing values that would wreck training. `first_row` is the episode's place in a flat file."""
+    array = rows_of(where, field, values)
+    if array.dtype.kind == "f" and array.size and not -LARGEST <= float(array.min()) <= float(array.max()) <= LARGEST:
+        at = tuple(np.argwhere(~(np.abs(array) <= np.float64(LARGEST)))[0])
+        in_file = f" (row {first_row + at[0]} of the file)" if first_row else ""
+        raise UserError(
+            f"{where}: '{field}' holds {array[at]:g} at row {at[0]}{in_file}. Values must be finite and within "
+            f"±{LARGEST:g}: repair that row or remove the episode."
+        )
+    return array
+
+
+def column(where: str, field: str, array: np.ndarray) -> np.ndarray:
+    """(N,) or (N, 1) -> (N,)."""
+    if array.size != len(array):
+        raise UserError(f"{where}: '{field}' has shape {array.shape}. Store one number per step.")
+    return array.reshape(len(array))
+
+
+def flags(where: str, field: str, values: Any) -> np.ndarray:
+    """(N,) bool, from any column of zeros and ones."""
+    array = column(where, field, rows_of(where, field, values))
+    if array.dtype != bool and (odd := (array != 0) & (array != 1)).any():
+        raise UserError(f"{where}: '{field}' holds {array[odd][0]} at row {odd.argmax()}. A flag must be 0 or 1.")
+    return array.astype(bool)
+
+
+def validated(
+    where: str,
+    observations: Any,
+    actions: Any,
+    rewards: Any,
+    terminated: bool = False,
+    truncated: bool = False,
+    action_known: Any = None,
+    extras: Mapping[str, Any] | None = None,
+    first_row: int = 0,
+    **rest: Any,
+) -> dict[str, Any]:
+    """The fields of a Trajectory, from T steps with T or T + 1 observations."""
+    rewards = column(where, "rewards", finite(where, "rewards", rewards, first_row)).astype(np.float32)
+    actions = finite(where, "actions", actions, first_row)
+    known = None if action_known is None else flags(where, "action_known", action_known)
+    extras = {name: rows_of(where, name, values) for name, values in (extras or {}).items()}
+    steps = len(rewards)
+    for field, array in {**extras, "actions": actions, "action_known": known}.items():
+        if array is not None and len(array) != steps:
+            raise UserError(f"{where}: '{field}' has {len(array)} rows and 'rewards' has {steps}. They must agree.")
+
+    flat = {}
+    for key, values in leaves(observations):
+        array = finite(where, "observations" if key == BARE else f"observations/{key}", values, first_row)
+        flat[ILLEGAL if key == LEGAL else key] = array == 0 if key == LEGAL else array
+    counts = {len(array) for array in flat.values()}
+    if counts not in ({steps}, {steps + 1}):
+        raise UserError(
+            f"{where}: the observations have {sorted(counts) or 'no'} rows for {steps} steps. Store one for each "
+            "step, and the final one if you have it."
+        )
+    if counts == {steps} and terminated:
+        # Nothing is bootstrapped from a terminal observation, so any row can stand in for it.
+        flat = {key: np.concatenate([array, array[-1:]]) for key, array in flat.items()}
+    elif counts == {steps}:
+        # The last step's outcome is lost, so its observation becomes the final one.
+        actions, rewards, known = actions[:-1], rewards[:-1], None if known is None else known[:-1]
+        extras = {name: array[:-1] for name, array in extras.items()}
+    return dict(
+        observations=flat,
+        actions=actions,
+        rewards=rewards,
+        terminated=bool(terminated),
+        truncated=bool(truncated),
+        action_known=known,
+        extras=extras,
+        **rest,
+    )

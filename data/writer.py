@@ -1,0 +1,74 @@
+"""Writes our trajectory files: AMAGO's arrays, and beside them all that those lose."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .conform import conform
+from .errors import UserError
+from .readers.amago import OBSERVATION
+from .readers.native import EXTRA
+from .record import Record
+from .spaces import Spaces
+from .survey import Survey
+from .trajectory import Trajectory
+
+
+def save_trajectory(
+    path: str | Path, trajectory: Trajectory, spaces: Spaces | None = None, compress: bool = False
+) -> None:
+    """Writes one `.npz`, whole or not at all. Without `spaces`, the run that reads the file decides them."""
+    record = Record.wrap(str(path), trajectory)
+    if not len(record.trajectory):
+        raise UserError(f"{path}: the trajectory has no steps. Save only trajectories that have.")
+    record.spaces = spaces
+    spaces = spaces or Survey([record]).spaces()
+    assert spaces is not None
+    save_record(Path(path), record, spaces, compress)
+
+
+def save_record(path: Path, record: Record, spaces: Spaces, compress: bool = False) -> None:
+    """`spaces` shape AMAGO's arrays only. The record is written as it is, so it reads back the same."""
+    from .metadata import Metadata
+
+    t = record.trajectory
+    encoded = spaces.actions.encode(conform(record, spaces).actions)
+    if t.action_known is not None:
+        encoded[~t.action_known] = 0
+    first_rl2 = np.zeros(spaces.rl2_width) if t.first_rl2 is None else t.first_rl2
+    metadata = Metadata(
+        spaces=record.spaces.to_json() if record.spaces else None,
+        terminated=t.terminated,
+        truncated=t.truncated,
+        has_first_rl2=t.first_rl2 is not None,
+        scenario=t.scenario,
+        episode=t.episode,
+        agent=None if t.agent is None else str(t.agent),
+        encoded=record.encoded,
+        action_range=record.action_range,
+        clip_actions=record.clip_actions,
+    )
+    arrays: dict[str, Any] = {
+        **{OBSERVATION + key: array for key, array in t.observations.items()},
+        "rl2s": np.vstack([first_rl2, np.column_stack([t.rewards, encoded])]).astype(np.float32),
+        "time_idxs": t.first_step + np.arange(len(t) + 1)[:, None],
+        "actions": encoded,
+        "rews": t.rewards[:, None],
+        "dones": (np.arange(len(t))[:, None] == len(t) - 1) & t.terminated,
+        "ginrl": np.array(metadata.model_dump_json().encode()),
+        "raw_actions": t.actions,
+        **({} if t.action_known is None else {"action_known": t.action_known}),
+        **{EXTRA + name: array for name, array in t.extras.items()},
+    }
+    unfinished = path.with_name(f".{path.name}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with unfinished.open("wb") as file:
+            (np.savez_compressed if compress else np.savez)(file, **arrays)
+        unfinished.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            unfinished.unlink()
+        raise UserError(f"{path} cannot be written ({error}). Check the folder and the free disk space.") from error
