@@ -12,12 +12,14 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import TypeAdapter, ValidationError
 
 from . import gin_state
+from .names import is_ours
 from .statements import clip, suggest
 from .values import Reference, to_gin
 
 _SCALARS = {bool: "True or False", int: "a whole number", float: "a number", str: "a string", NoneType: "None"}
 _SEQUENCES = (list, tuple, abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable)
 _MAPPINGS = (dict, abc.Mapping, abc.MutableMapping)
+_NOT_CALLED = "names a class or function where its result is needed. Add () after the name."
 
 
 class _WrongKind(str):
@@ -31,7 +33,7 @@ def problem(value: Any, annotation: Any) -> str | None:
 
 
 def _problem(value: Any, annotation: Any) -> str | None:
-    kind, arguments = get_origin(annotation) or annotation, get_args(annotation)
+    kind, arguments = _kind(annotation), get_args(annotation)
     if isinstance(value, float) and math.isnan(value):
         return "must not be NaN. Write a number."
     if kind is Annotated:
@@ -40,7 +42,7 @@ def _problem(value: Any, annotation: Any) -> str | None:
         found = [_problem(value, option) for option in arguments]
         exact = (each for each in found if not isinstance(each, _WrongKind))
         return None if None in found else next(exact, _WrongKind(" or ".join(dict.fromkeys(map(str, found)))))
-    if kind in (Any, object) or not (kind is Literal or inspect.isclass(kind)):
+    if kind is Any:
         return None
     if isinstance(value, Reference):
         return _reference_problem(value, kind, arguments)
@@ -54,11 +56,17 @@ def _problem(value: Any, annotation: Any) -> str | None:
         return _item_problem(
             (part, each) for item in value.items() for part, each in zip(item, arguments, strict=False)
         )
-    elif issubclass(kind, os.PathLike):
+    elif _is_a(kind, os.PathLike):
         fits = isinstance(value, str | os.PathLike)
     else:  # only a gin.constant can hold an object
         fits = kind not in _SEQUENCES and _is_a(type(value), kind)
     return None if fits else _wanted(kind, arguments)
+
+
+def _kind(annotation: Any) -> Any:
+    """`list` for `list[int]`, and `Any` for what cannot be judged, such as a type variable."""
+    kind = get_origin(annotation) or annotation
+    return kind if kind in (Annotated, Union, Literal) or (inspect.isclass(kind) and kind is not object) else Any
 
 
 def _wanted(kind: Any, arguments: tuple[Any, ...]) -> _WrongKind:
@@ -70,7 +78,7 @@ def _wanted(kind: Any, arguments: tuple[Any, ...]) -> _WrongKind:
         return _WrongKind("a dict in braces" if kind in _MAPPINGS else "a list in brackets")
     if kind in (type, abc.Callable):
         return _WrongKind("a reference, written @Name without quotes")
-    if issubclass(kind, os.PathLike):
+    if _is_a(kind, os.PathLike):
         return _WrongKind("a path in quotes")
     return _WrongKind(f"an instance of {kind.__name__}, written @Name() without quotes")
 
@@ -111,29 +119,30 @@ def _pydantic_problem(value: Any, annotation: Any) -> str | None:
 
 
 def _reference_problem(reference: Reference, kind: Any, arguments: tuple[Any, ...]) -> str | None:
-    target = gin_state.configurable(reference.name).wrapped
+    target: Any = gin_state.configurable(reference.name).wrapped
     is_class = inspect.isclass(target)
     if reference.called and not is_class:
         return None  # a function may return anything
     if kind in (type, abc.Callable):
-        product = get_origin(arguments[-1]) or arguments[-1] if arguments else Any
-        known = inspect.isclass(product) and product not in (Any, object)
+        product = _kind(arguments[-1]) if arguments else Any
+        known = product not in (Any, Annotated, Union, UnionType, Literal)
         if reference.called:
             usable = kind is not type and _is_a(target, abc.Callable) and not (known and _is_a(target, product))
             return None if usable else "builds an object where the class itself is needed. Remove the ()."
         if is_class and known and not _is_a(target, product):
-            return f"does not make a {product.__name__}.{_offer(product)}"
+            function_like = _is_a(target, abc.Callable) and not is_ours(product)  # as for Callable[..., Tensor]
+            return _NOT_CALLED if function_like else f"does not make a {product.__name__}.{_offer(product)}"
         return None
     if kind is Literal or (is_class and (kind in _SCALARS or kind in _SEQUENCES) and not _is_a(target, kind)):
         return _wanted(kind, arguments)
     if not reference.called:
         if getattr(kind, "_is_protocol", False) and "__call__" in vars(kind):
             return None
-        return "names a class or function where its result is needed. Add () after the name."
+        return _NOT_CALLED
     return None if _is_a(target, kind) else f"does not make a {kind.__name__}.{_offer(kind)}"
 
 
-def _is_a(candidate: type, wanted: Any) -> bool:
+def _is_a(candidate: Any, wanted: Any) -> bool:
     if not getattr(wanted, "_is_protocol", False):
         return issubclass(candidate, wanted)
     # A protocol's attributes may be set by the constructor, so only its methods can be looked for.
@@ -143,12 +152,12 @@ def _is_a(candidate: type, wanted: Any) -> bool:
     return all(any(name in vars(base) for base in candidate.__mro__) for name in methods)
 
 
-def _offer(wanted: type) -> str:
+def _offer(wanted: Any) -> str:
     entries = gin_state.configurables()
     fitting = sorted(
         {entry.name for entry in entries if inspect.isclass(entry.wrapped) and _is_a(entry.wrapped, wanted)}
     )
-    return f" Choose from: {', '.join(fitting)}." if fitting else f" Use a subclass of {wanted.__name__}."
+    return f" Choose from: {', '.join([*fitting, f'a {wanted.__name__} subclass of your own'])}."
 
 
 def _respelling(value: Any, annotation: Any) -> str:

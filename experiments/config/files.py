@@ -26,15 +26,20 @@ def shipped() -> dict[str, str]:
     return described
 
 
-def read_config(config: str | os.PathLike[str]) -> list[Statement]:
-    """The statements of a file or a shipped config, with each include replaced by what it names."""
+def find_config(config: str | os.PathLike[str]) -> Path:
+    """The file that a path or a shipped name stands for."""
     name = os.fspath(config)
-    path = _first_file([Path(os.path.expanduser(name)), shipped_folder() / name, shipped_folder() / f"{name}.gin"])
+    path = _first_file([Path(name), shipped_folder() / name, shipped_folder() / f"{name}.gin"])
     if path is None:
         if os.path.isdir(name):
             raise UserError(f"{name} is a folder. Name a gin file in it.")
         near = suggest(name, [*shipped(), *map(str, _gin_files(Path(name).parent))])
         raise UserError(f"{name}: no such file or shipped config.{near} `ginrl configs` lists the shipped ones.")
+    return path
+
+
+def read_config(path: Path) -> list[Statement]:
+    """The file's statements, with each include replaced by what it names."""
     return list(_Reader().file(path, ()))
 
 
@@ -74,11 +79,12 @@ class _Reader:
 
 def _included(name: str, place: Place, chain: tuple[Path, ...]) -> Path:
     folders = list(dict.fromkeys([*(path.parent for path in chain[-1:]), shipped_folder(), Path.cwd()]))
-    path = _first_file([folder / os.path.expanduser(name) for folder in folders])
+    path = _first_file([folder / name for folder in folders])
     if path is None:
         parent = Path(name).parent
-        known = [str(parent / file.name) for folder in folders for file in _gin_files(folder / parent)]
-        known += [file.relative_to(shipped_folder()).as_posix() for file in shipped_folder().glob("*/*.gin")]
+        nearby = [str(parent / file.name) for folder in folders for file in _gin_files(folder / parent)]
+        parts = [file.relative_to(shipped_folder()) for file in shipped_folder().glob("*/*.gin")]
+        known = [part.as_posix() for part in parts if part.name == name] or [*nearby, *map(Path.as_posix, parts)]
         raise place.error(
             f"cannot find '{clip(name)}' to include.{suggest(name, known)} "
             f"Give its path from one of: {', '.join(map(str, folders))}."

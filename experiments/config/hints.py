@@ -31,6 +31,8 @@ def syntax_fix(line: str, cause: str) -> str:
             return "NaN is not a valid setting. Write a number."
         if _WORDS.get(word.lower(), word) != word:
             return f"Write {_WORDS[word.lower()]} in place of {word}."
+    if re.search(r"\bfloat\(''\)|\b(math|np|numpy|torch)\.inf\b", value):
+        return "Gin runs no Python. Write 1e999 for infinity."
     if re.fullmatch(r"@[\w./]+\(.+\)", value):
         return "A reference takes no arguments. Write @Name() and bind each one on its own line: Name.parameter = 1."
     if re.fullmatch(r"-?\d+(,\d+)+(\.\d+)?", value):

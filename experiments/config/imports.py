@@ -21,9 +21,12 @@ def run_imports(imports: Sequence[Import], search: Sequence[Path]) -> list[Path]
             raise statement.place.error(
                 "dynamic registration is not supported. Remove this line and mark your classes @gin.configurable."
             )
+        if not all(part.isidentifier() for part in statement.module.split(".")):
+            raise statement.place.error("this is not a module's name. Write it as in Python, with no folder or .py.")
         source = statement.place.source
-        beside = [source.parent] if isinstance(source, Path) and not source.is_relative_to(shipped_folder()) else []
-        folders = list(dict.fromkeys(str(Path(folder).resolve()) for folder in [*beside, Path.cwd(), *search]))
+        beside = [source.parent] if isinstance(source, Path) else []
+        paths = dict.fromkeys(Path(folder).resolve() for folder in [*beside, Path.cwd(), *search])
+        folders = [str(path) for path in paths if not path.is_relative_to(shipped_folder())]
         # At the end, so that they hide no installed package; for good, since workers and later imports need them.
         sys.path.extend(folder for folder in folders if folder not in sys.path)
         importlib.invalidate_caches()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from . import gin_state
 from .annotations import problem
-from .files import read_binding, read_config
+from .files import find_config, read_binding, read_config
 from .imports import run_imports
 from .macros import Expander
 from .names import Names
@@ -28,12 +28,13 @@ def load(
 
     `modules` are imported first, and `search` holds more folders to import from. Gin's own bindings do not change.
     """
-    layers = [*map(read_config, configs), *map(read_binding, bindings)]
+    paths = [find_config(config) for config in configs]
+    layers = [*map(read_config, paths), *map(read_binding, bindings)]
     imports = [Import(module, Place(f"import {module}")) for module in modules]
     imports += [statement for layer in layers for statement in layer if isinstance(statement, Import)]
     imports = [statement for statement in imports if statement.module.partition(".")[0] != "amago"]
     with gin_state.installed([], gin_state.Built()):  # a module may register, or even bind, as it is imported
-        user_files = run_imports(imports, search)
+        user_files = run_imports(imports, [*search, *(path.parent for path in paths)])
 
     names = Names(tuple(dict.fromkeys(statement.module for statement in imports)))
     written, macros = _merge(layers, names)

@@ -76,6 +76,7 @@ class ToyAgent:
     folder: Path = Path("runs")
     net_type: type[Net] = ToyNet
     make_net: Callable[..., Net] = ToyNet
+    squash: Callable[[float], float] = math.tanh
     task: Playable | None = None
     exact: Decimal | None = None
     sloppy: int = None
