@@ -25,7 +25,7 @@ def conform(record: Record, spaces: Spaces) -> Trajectory:
     try:
         if t.observations.keys() != spaces.leaves.keys():
             raise _Misfit(f"its observations have the keys {sorted(t.observations)}, not {list(spaces.leaves)}")
-        observations = {key: _observation(key, t.observations[key], spaces) for key in spaces.leaves}
+        observations = {key: _observation(record, key, spaces) for key in spaces.leaves}
         if record.spaces and not _same_actions(record, record.spaces.actions, spaces.actions):
             rescale = record.spaces.actions.kind == spaces.actions.kind == "continuous"
             raise _Misfit("the action spaces differ" + " (OfflineDataset.action_range rescales a Box)" * rescale)
@@ -48,9 +48,16 @@ def conform(record: Record, spaces: Spaces) -> Trajectory:
 def _same_actions(record: Record, stated: ActionCodec, wanted: ActionCodec) -> bool:
     ours, theirs = stated.space, wanted.space
     if isinstance(ours, Box) and isinstance(theirs, Box) and stated.width == wanted.width:
-        bounds = [np.stack([box.low.ravel(), box.high.ravel()]) for box in (ours, theirs)]
-        return record.action_range is not None or np.allclose(*bounds)
-    return (stated.kind, stated.sizes, stated.width) == (wanted.kind, wanted.sizes, wanted.width)
+        a, b = (np.stack([box.low.ravel(), box.high.ravel()]) for box in (ours, theirs))
+        return record.action_range is not None or np.allclose(a, b)
+    return (stated.kind, stated.width, _choices(ours)) == (wanted.kind, wanted.width, _choices(theirs))
+
+
+def _choices(space: Space | None) -> list[list[int]] | None:
+    """Each entry's first choice, and its number of choices."""
+    if isinstance(space, Discrete | MultiDiscrete):
+        return [np.ravel(x).tolist() for x in (space.start, space.n if isinstance(space, Discrete) else space.nvec)]
+    return None
 
 
 def _shaped(name: str, array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -72,8 +79,16 @@ def _cast(name: str, array: np.ndarray, dtype: np.dtype, space: Space) -> np.nda
     return cast
 
 
-def _observation(key: str, array: np.ndarray, spaces: Spaces) -> np.ndarray:
-    return _cast(f"'{key}'", _shaped(f"'{key}'", array, spaces.shapes[key]), spaces.dtypes[key], spaces.leaves[key])
+def _observation(record: Record, key: str, spaces: Spaces) -> np.ndarray:
+    name, leaf, dtype = f"'{key}'", spaces.leaves[key], spaces.dtypes[key]
+    array = _shaped(name, record.trajectory.observations[key], spaces.shapes[key])
+    stated = _choices(record.spaces.leaves.get(key)) if record.spaces else None
+    if stated and _choices(leaf) not in (None, stated):
+        raise _Misfit(f"{name} has other choices")
+    # Environments often overstep their own bounds, so those count only here: pixels of 0 to 255 for a Box of 0 to 1.
+    if isinstance(leaf, Box) and array.dtype == np.uint8 and dtype.kind == "f" and (array > leaf.high).any():
+        raise _Misfit(f"{name} holds bytes up to {array.max()}, past the bounds of {leaf}")
+    return _cast(name, array, dtype, leaf)
 
 
 def _actions(record: Record, actions: np.ndarray, codec: ActionCodec) -> np.ndarray:

@@ -41,7 +41,8 @@ class FixedDataset(Dataset):
             yield Record.wrap(where, trajectory)
 
     def spaces(self) -> Spaces | None:
-        return Survey(self.records()).spaces()
+        first = next((record for record in self.records() if len(record.trajectory)), None)
+        return first and (first.spaces or Survey(self.records()).spaces())
 
     def open(self, storage: Storage, state: dict[str, Any] | None = None) -> None:
         archive, self._tally = self._load(storage)

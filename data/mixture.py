@@ -49,7 +49,8 @@ class MixtureOfDatasets(Dataset):
         self._final = self._checked("sampling_weights", equal if sampling_weights is None else sampling_weights)
         if initial_sampling_weights is None:
             # Small but not zero, or a run with only a buffer would have nothing to draw at first.
-            self._initial = self._final / [self._ramp + 1 if isinstance(d, ReplayBuffer) else 1 for d in self.datasets]
+            faded = self._final / [self._ramp + 1 if isinstance(d, ReplayBuffer) else 1 for d in self.datasets]
+            self._initial = faded / faded.sum()
         else:
             self._initial = self._checked("initial_sampling_weights", initial_sampling_weights)
         self.begin_epoch(0)

@@ -71,13 +71,12 @@ class ReplayBuffer(Dataset):
                 folder.mkdir(parents=True, exist_ok=True)
                 for unfinished in folder.glob(".buffer-*.npz.tmp"):
                     unfinished.unlink()
-            for path in sorted(visible_files(folder) if folder.is_dir() else [], key=_age):
-                if own := OWN_NAME.fullmatch(path.name):
-                    if checkpointed is not None and int(own[1]) >= checkpointed:
-                        if storage.writes:
-                            path.unlink()
-                        continue
-                    self._serial = max(self._serial, int(own[1]) + 1)
+            for serial, path in _oldest_first(folder):
+                if checkpointed is not None and serial >= checkpointed:
+                    if storage.writes:
+                        path.unlink()
+                    continue
+                self._serial = max(self._serial, serial + 1)
                 record = read_trajectory_file(path, reading)
                 if record and len(record.trajectory):
                     self._hold(name, path, conform(record, storage.spaces))
@@ -149,11 +148,13 @@ class ReplayBuffer(Dataset):
         return metrics
 
 
-def _age(path: Path) -> tuple[bool, float, Path]:
-    """Other files count as older than ours. Names decide, since copying a run resets modification times."""
-    own = OWN_NAME.fullmatch(path.name)
-    stamp = own or AMAGO_TIME.search(path.name)
-    return bool(own), float(stamp[1]) if stamp else 0, path
+def _oldest_first(folder: Path) -> list[tuple[int, Path]]:
+    """Each file with its serial, or -1 if it is not ours. Names decide, since copying a run resets file times."""
+    ages = []
+    for path in visible_files(folder) if folder.is_dir() else []:
+        own, stamp = path.parent == folder and OWN_NAME.fullmatch(path.name), AMAGO_TIME.search(path.name)
+        ages.append((int(own[1]) if own else -1, float(stamp[1]) if stamp else 0, len(ages), path))
+    return [(serial, path) for serial, _, _, path in sorted(ages)]
 
 
 def _sync(path: Path) -> None:

@@ -1,5 +1,6 @@
 """A task's observation and action spaces, and the flat observation dicts that stand for them inside ginrl."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ from .errors import UserError
 BARE = "observation"
 ILLEGAL = "illegal_actions"
 LEGAL = "action_mask"
+LARGEST_BOX = 2**26  # entries; a description may come from a file, and building a Box allocates its bounds
 
 Path = tuple[str | int, ...]
 
@@ -105,10 +107,11 @@ def _describe(space: spaces.Space) -> dict[str, Any]:
         return {"type": "Dict", "parts": {name: _describe(part) for name, part in space.spaces.items()}}
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "parts": [_describe(part) for part in space.spaces]}
+    unusual = {} if space.dtype == np.int64 else {"dtype": str(space.dtype)}
     if isinstance(space, spaces.Discrete):
-        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start), **unusual}
     if isinstance(space, spaces.MultiDiscrete):
-        return {"type": "MultiDiscrete", "nvec": space.nvec.tolist(), "start": space.start.tolist()}
+        return {"type": "MultiDiscrete", "nvec": space.nvec.tolist(), "start": space.start.tolist(), **unusual}
     if isinstance(space, spaces.MultiBinary):
         return {"type": "MultiBinary", "shape": list(space.shape)}
     assert isinstance(space, spaces.Box)
@@ -123,14 +126,16 @@ def _build(description: dict[str, Any]) -> spaces.Space:
             return spaces.Dict({name: _build(part) for name, part in parts.items()})
         case {"type": "Tuple", "parts": parts}:
             return spaces.Tuple([_build(part) for part in parts])
-        case {"type": "Discrete", "n": n, "start": start}:
-            return spaces.Discrete(n, start=start)
-        case {"type": "MultiDiscrete", "nvec": nvec, "start": start}:
-            return spaces.MultiDiscrete(nvec, start=start)
+        case {"type": "Discrete", "n": n, "start": start, **unusual}:
+            return spaces.Discrete(n, start=start, **unusual)
+        case {"type": "MultiDiscrete", "nvec": nvec, "start": start, **unusual}:
+            return spaces.MultiDiscrete(nvec, start=start, **unusual)
         case {"type": "MultiBinary", "shape": shape}:
             return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
         case {"type": "Box", "shape": shape, "dtype": dtype, "low": low, "high": high}:
+            if math.prod(map(int, shape)) > LARGEST_BOX:
+                raise ValueError(f"a Box of shape {shape} is too large")
             parse = (lambda text: text == "True") if dtype == "bool" else str
             low, high = (np.resize(np.array([parse(x) for x in b]).astype(dtype), shape) for b in (low, high))
-            return spaces.Box(low, high, dtype=dtype)
+            return spaces.Box(low, high, dtype=low.dtype.type)
     raise UserError(f"Not the description of a space: {str(description)[:200]}")

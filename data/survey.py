@@ -7,7 +7,8 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sp
 
 from .errors import UserError
 from .record import Record
-from .spaces import BARE, Spaces
+from .spaces import BARE, ILLEGAL, Spaces
+from .validation import LARGEST
 
 MOST_CHOICES = 100_000  # a larger integer is far more likely an id or a fault than an action
 
@@ -44,6 +45,7 @@ class Survey(Tally):
         self._stated: Spaces | None = None
         self._extremes: np.ndarray | None = None  # (2, action entries): least and greatest
         self._one_hot = True
+        self._dtypes: dict[str, np.dtype] = {}
         for record in records:
             self.add(record)
             if len(record.trajectory):
@@ -52,16 +54,17 @@ class Survey(Tally):
     def _observe(self, record: Record) -> None:
         first = self._first = self._first or record
         self._stated = self._stated or record.spaces
-        if record.spaces:
-            return
         t = record.trajectory
         actions = t.actions.reshape(len(t), -1)[slice(None) if t.action_known is None else t.action_known]
-        if self._extremes is not None and actions.shape[1] != self._extremes.shape[1]:
+        other_width = not self._stated and self._extremes is not None and actions.shape[1] != self._extremes.shape[1]
+        if other_width or _sizes(record) != _sizes(first):
             raise UserError(
                 f"{record.where} has {layout(record)}, but {first.where} has {layout(first)}. "
                 "Keep one task's data in one dataset."
             )
-        if len(actions):
+        for key, array in t.observations.items():  # JSON may write a whole episode's floats as integers
+            self._dtypes[key] = np.promote_types(self._dtypes.get(key, array.dtype), array.dtype)
+        if len(actions) and not self._stated:
             self._one_hot = self._one_hot and is_one_hot(actions)
             seen = actions if self._extremes is None else np.concatenate([self._extremes, actions])
             self._extremes = np.stack([seen.min(0), seen.max(0)])
@@ -69,14 +72,23 @@ class Survey(Tally):
     def spaces(self) -> Spaces | None:
         if self._stated or not self._first:
             return self._stated
-        parts: dict[str, Space] = {key: _box(a) for key, a in self._first.trajectory.observations.items()}
-        return Spaces(parts[BARE] if list(parts) == [BARE] else Dict(parts), self._action_space(self._first))
+        parts: dict[str, Space] = {
+            key: _box(array.shape[1:], self._dtypes[key]) for key, array in self._first.trajectory.observations.items()
+        }
+        action_space = self._action_space(self._first)
+        try:
+            return Spaces(parts[BARE] if list(parts) == [BARE] else Dict(parts), action_space)
+        except UserError as error:
+            raise UserError(f"{self._first.where}: {error}") from error
 
     def _action_space(self, first: Record) -> Space:
         if self._extremes is None:
             raise UserError(f"{first.where}: no action is known, so the action space is too. Name an environment.")
         low, high = self._extremes
         whole = low.dtype.kind != "f"
+        mask = first.trajectory.observations.get(ILLEGAL)
+        if mask is not None and whole and len(low) == 1:  # it also counts the choices that were never taken
+            return Discrete(mask[0].size)
         if self._one_hot and len(low) > 1 and (whole or first.encoded):
             return Discrete(len(low))
         if low.dtype == bool and len(low) > 1:
@@ -107,7 +119,7 @@ def is_one_hot(rows: np.ndarray) -> bool:
 def stored_bounds(record: Record, width: int) -> tuple[np.ndarray, np.ndarray]:
     """The record's `action_range`, as two arrays of shape (width,)."""
     low, high = (np.asarray(bound, np.float64).ravel() for bound in record.action_range or (-1, 1))
-    if not {len(low), len(high)} <= {1, width} or not (np.isfinite(high - low) & (low < high)).all():
+    if not {len(low), len(high)} <= {1, width} or not ((low > -LARGEST) & (low < high) & (high < LARGEST)).all():
         raise UserError(
             f"{record.where}: the action range {record.action_range} does not fit actions of {width} entries. Set "
             "OfflineDataset.action_range to (low, high) with low < high, each a number or a list with one per entry."
@@ -125,11 +137,12 @@ def layout(record: Record) -> str:
     return f"observations {parts}, actions {t.actions.shape[1:]} {t.actions.dtype} {span}"
 
 
-def _box(array: np.ndarray) -> Box:
-    shape = array.shape[1:]
-    if array.dtype.kind == "f":
+def _sizes(record: Record) -> dict[str, int]:
+    return {key: array[0].size for key, array in record.trajectory.observations.items()}
+
+
+def _box(shape: tuple[int, ...], dtype: np.dtype) -> Box:
+    if dtype.kind == "f":
         return Box(-np.inf, np.inf, shape, np.float32)
-    if array.dtype == bool:
-        return Box(0, 1, shape, array.dtype.type)
-    limits = np.iinfo(array.dtype)
-    return Box(limits.min, limits.max, shape, array.dtype.type)
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return Box(low, high, shape, dtype.type)

@@ -70,6 +70,7 @@ def validated(
     truncated: bool = False,
     action_known: Any = None,
     extras: Mapping[str, Any] | None = None,
+    first_rl2: Any = None,
     first_row: int = 0,
     **rest: Any,
 ) -> dict[str, Any]:
@@ -78,6 +79,8 @@ def validated(
     actions = finite(where, "actions", actions, first_row)
     known = None if action_known is None else flags(where, "action_known", action_known)
     extras = {name: rows_of(where, name, values) for name, values in (extras or {}).items()}
+    if first_rl2 is not None:
+        first_rl2 = finite(where, "first_rl2", first_rl2).astype(np.float32)
     steps = len(rewards)
     for field, array in {**extras, "actions": actions, "action_known": known}.items():
         if array is not None and len(array) != steps:
@@ -86,6 +89,8 @@ def validated(
     flat = {}
     for key, values in leaves(observations):
         array = finite(where, "observations" if key == BARE else f"observations/{key}", values, first_row)
+        if key in flat:
+            raise UserError(f"{where}: two parts of the observations are both '{key}'. Rename one.")
         flat[ILLEGAL if key == LEGAL else key] = array == 0 if key == LEGAL else array
     counts = {len(array) for array in flat.values()}
     if counts not in ({steps}, {steps + 1}):
@@ -107,6 +112,7 @@ def validated(
         terminated=bool(terminated),
         truncated=bool(truncated),
         action_known=known,
+        first_rl2=first_rl2,
         extras=extras,
         **rest,
     )

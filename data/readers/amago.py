@@ -46,4 +46,4 @@ def shared_fields(path: Path, arrays: Arrays) -> dict[str, Any]:
 
 
 def first_rl2(path: Path, arrays: Arrays) -> np.ndarray:
-    return finite(str(path), "rl2s", arrays.load("rl2s"))[:1].astype(np.float32).ravel()
+    return finite(str(path), "rl2s", arrays.load("rl2s"))[:1].ravel()

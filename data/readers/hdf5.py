@@ -19,7 +19,8 @@ class Array:
     __slots__ = ("_file", "_name", "dtype", "shape")
 
     def __init__(self, file: Any, name: str, dataset: Any) -> None:
-        self._file, self._name, self.shape, self.dtype = file, name, dataset.shape or (), dataset.dtype
+        self._file, self._name, self.dtype = file, name, dataset.dtype
+        self.shape: tuple[int, ...] = tuple(dataset.shape or [])
 
     def __getitem__(self, index: Any) -> Any:
         with parsing(self._file.filename, *ERRORS):

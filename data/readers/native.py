@@ -9,9 +9,11 @@ from ..record import Record
 from ..spaces import Spaces
 from . import amago
 from .npz import Arrays
-from .reading import parsing
+from .reading import Damaged, parsing
 
 EXTRA = "extra_"
+# gymnasium checks a space's arguments with assertions.
+ERRORS = (AssertionError, AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError)
 
 
 def matches(names: list[str]) -> bool:
@@ -21,15 +23,17 @@ def matches(names: list[str]) -> bool:
 def read(path: Path, arrays: Arrays) -> Record:
     from ..metadata import VERSION, Metadata
 
-    # gymnasium checks a space's arguments with assertions.
-    with parsing(path, ValueError, TypeError, LookupError, AttributeError, AssertionError, RecursionError):
+    with parsing(path, *ERRORS):
         header = json.loads(arrays.load("ginrl").item())
         if header["version"] > VERSION:
             raise UserError(
                 f"{path} has format version {header['version']}, and this ginrl reads up to {VERSION}. Upgrade ginrl."
             )
         metadata = Metadata.model_validate(header)
-        spaces = _spaces(json.dumps(metadata.spaces)) if metadata.spaces else None
+        try:
+            spaces = _spaces(json.dumps(metadata.spaces)) if metadata.spaces else None
+        except UserError as error:
+            raise ValueError(error) from error
     record = Record.of(
         str(path),
         "ginrl",
@@ -40,6 +44,8 @@ def read(path: Path, arrays: Arrays) -> Record:
         **metadata.model_dump(include={"terminated", "truncated", "scenario", "episode", "agent"}),
         **amago.shared_fields(path, arrays),
     )
+    if spaces and arrays["actions"].shape[1:] != (spaces.actions.width,):
+        raise Damaged(f"{path} is damaged: 'actions' does not fit {spaces.action_space}. Copy or export it again.")
     record.spaces, record.encoded = spaces, metadata.encoded
     record.action_range, record.clip_actions = metadata.action_range, metadata.clip_actions
     return record

@@ -1,6 +1,5 @@
 """The arrays of an `.npz`, read a few rows at a time and never on a header's word alone."""
 
-import lzma
 import math
 import tokenize
 import zipfile
@@ -12,7 +11,7 @@ import numpy as np
 from .reading import ZIP_ERRORS, Damaged, Reading, parsing, pickled
 
 # numpy parses a header as a Python literal.
-ERRORS = (*ZIP_ERRORS, lzma.LZMAError, SyntaxError, tokenize.TokenError, TypeError)
+ERRORS = (*ZIP_ERRORS, SyntaxError, tokenize.TokenError, TypeError)
 
 
 class Member:

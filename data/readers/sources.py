@@ -42,7 +42,7 @@ def read(name: str, reading: Reading) -> Iterator[Record]:
 def read_trajectory_file(path: Path, reading: Reading) -> Record | None:
     """For a buffer's folder. None for a stray file, or for a damaged one, which is set aside."""
     kind = _kind(path)
-    if kind == "pickle" and path.suffix.lower() == ".traj":
+    if kind == "pickle" and path.suffix.lower() in SUFFIXES:
         raise pickled(path, "the file")
     if kind != "zip":
         return None
@@ -115,20 +115,18 @@ def _folder(folder: Path, reading: Reading) -> Iterator[Record]:
     datasets = [path.parent for path in files if minari.is_metadata(path)]
     for dataset in datasets:
         yield from minari.read(dataset, reading)
-    shards, unread = [], []
+    shards = []
     for path in files:
         if any(path.is_relative_to(dataset) for dataset in datasets):
             continue
         kind = _kind(path)
         if kind == "json" and rllib.is_shard(path):
             shards.append(path)
-        elif kind in ("zip", "hdf5", "parquet") or path.suffix.lower() == ".traj" and kind:
+        elif kind in ("zip", "hdf5", "parquet") or kind == "pickle" and path.suffix.lower() in SUFFIXES:
             yield from _member(path, kind, reading)
         elif kind == "pickle":
-            unread.append(path)
+            log.warning("Ignored: %s", pickled(path, "the file"))
     yield from rllib.read(shards, reading)
-    for path in unread:
-        log.warning("Ignored: %s", pickled(path, "the file"))
 
 
 def _member(path: Path, kind: str, reading: Reading) -> Iterator[Record]:
@@ -187,7 +185,12 @@ def _file(path: Path, kind: str, reading: Reading, may_be_stray: bool = False) -
 
 def _open_zip(path: Path) -> zipfile.ZipFile:
     with parsing(path, *ZIP_ERRORS):
-        return zipfile.ZipFile(path)
+        archive = zipfile.ZipFile(path)
+    # zipfile expands the other methods without a bound, whatever size the member states.
+    if {info.compress_type for info in archive.infolist()} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+        archive.close()
+        raise Damaged(f"{path} is compressed by a method that ginrl does not read. Zip it with deflate, or unpack it.")
+    return archive
 
 
 def _trajectory(path: Path, arrays: Arrays) -> Record | None:

@@ -1,0 +1,111 @@
+"""Datasets that the minari library itself writes."""
+
+import json
+import sys
+
+import h5py
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete, Tuple
+
+from ginrl.data import OfflineDataset, Spaces, UserError, describe
+
+from . import builders as b
+
+minari = pytest.importorskip("minari")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+IMAGES = Spaces(Box(0, 255, (32, 40, 3), np.uint8), Discrete(3))
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+
+    def write(trajectories, spaces=b.CHOICE, nest=lambda flat: flat["observation"], **options):
+        buffers = [
+            minari.data_collector.EpisodeBuffer(
+                observations=nest(t.observations),
+                actions=t.actions,
+                rewards=t.rewards,
+                terminations=[False] * (len(t) - 1) + [t.terminated],
+                truncations=[False] * (len(t) - 1) + [t.truncated],
+                infos={},
+            )
+            for t in trajectories
+        ]
+        described = {"observation_space": spaces.observation_space, "action_space": spaces.action_space}
+        minari.create_dataset_from_buffers("lab/toy-v0", buffers, **described, **options)
+        return tmp_path / "lab/toy-v0"
+
+    return write
+
+
+@pytest.mark.parametrize("data_format", ["hdf5", "arrow"])
+def test_nested_observations_in_episode_order(write, data_format):
+    if data_format == "arrow":
+        pytest.importorskip("pyarrow")
+    spaces = Spaces(Dict(arm=Tuple([b.VECTOR, Discrete(4)]), goal=b.VECTOR), b.TORQUE.action_space)
+    trajectories = b.episodes(range(1, 13), spaces)
+    path = write(
+        trajectories, spaces, lambda o: {"arm": (o["arm.0"], o["arm.1"]), "goal": o["goal"]}, data_format=data_format
+    )
+    b.assert_same(b.held(b.opened(path, spaces)), b.by_reward(trajectories))
+    assert [len(t) for t in OfflineDataset(str(path)).trajectories()] == list(range(1, 13))
+    assert OfflineDataset(str(path)).spaces().observation_space == spaces.observation_space
+
+
+def test_an_id_and_every_path_to_a_dataset_agree(write):
+    path = write(b.episodes())
+    datasets = [OfflineDataset(str(p)) for p in ("lab/toy-v0", path, path / "data", path / "data/main_data.hdf5")]
+    assert [describe(dataset)["steps"] for dataset in datasets] == [13] * 4
+    assert len({digest for dataset in datasets for digest in dataset.fingerprints().values()}) == 1
+    with pytest.raises(UserError, match="downloads nothing"):
+        describe(OfflineDataset("lab/other-v0"))
+
+
+def test_what_env_spec_names_is_never_imported(write, tmp_path, monkeypatch):
+    file = write(b.episodes()) / "data/metadata.json"
+    (tmp_path / "planted.py").write_text("")
+    monkeypatch.syspath_prepend(tmp_path)
+    spec = {"id": "Toy-v0", "entry_point": "planted:Toy", "max_episode_steps": 2, "additional_wrappers": []}
+    metadata = json.loads(file.read_text()) | {"env_spec": json.dumps(spec)}
+    file.write_text(json.dumps(metadata))
+    assert describe(OfflineDataset("lab/toy-v0"))["transitions"] == 13  # whole, although past the stated limit
+    del metadata["action_space"]
+    file.write_text(json.dumps(metadata))
+    with pytest.raises(UserError, match="does not state its spaces"):
+        describe(OfflineDataset("lab/toy-v0"))
+    assert "planted" not in sys.modules
+
+
+def test_jpeg_frames_are_decoded_and_nothing_else_is(write):
+    t = b.episode(2, IMAGES)
+    t.observations["observation"][:] = np.uint8([10, 100, 200])[:, None, None, None]
+    path = write([t], IMAGES)
+    np.testing.assert_allclose(
+        b.held(b.opened(path, IMAGES))[0].observations["observation"], t.observations["observation"], atol=2
+    )
+    with h5py.File(path / "data/main_data.hdf5", "a") as file:
+        del file["episode_0/observations"]
+        file["episode_0/observations"] = [np.frombuffer(b"P6 40 32 255\n" + bytes(32 * 40 * 3), np.uint8)] * 3
+    with pytest.raises(UserError, match="damaged"):
+        b.opened(path, IMAGES)
+
+
+def test_external_links_are_refused_before_the_library_follows_them(write, tmp_path):
+    path = write(b.episodes())
+    with h5py.File(path / "data/main_data.hdf5", "a") as file:
+        file["episode_0/infos/x"] = h5py.ExternalLink(b.write_hdf5(tmp_path / "other.h5", {"x": [1]}), "x")
+    with pytest.raises(UserError, match="link to another file"):
+        b.opened(path)
+
+
+@pytest.mark.parametrize(
+    "change", [{"total_episodes": 10**12}, {"total_episodes": "3"}, {"data_format": "x"}, {"action_space": "{}"}]
+)
+def test_wrong_metadata_is_named(write, change):
+    file = write(b.episodes()) / "data/metadata.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | change))
+    with pytest.raises(UserError, match="toy-v0"):
+        describe(OfflineDataset("lab/toy-v0"))

@@ -1,0 +1,56 @@
+"""Other people's files, against counts and returns that were computed without ginrl."""
+
+import gymnasium
+import numpy as np
+import pytest
+
+from ginrl.data import Batch, OfflineDataset, Spaces, UserError, Window, describe
+
+from . import builders as b
+
+
+@pytest.mark.parametrize(
+    ("path", "format", "episodes", "steps", "mean_return"),
+    [
+        ("offline/minari/D4RL/door/human-v2", "minari", 25, 6729, 802.8),
+        ("offline/d3rlpy_v1/cartpole_v1.1.0.h5", "d3rlpy1", 1582, 99866, 63.1),
+        ("offline/d3rlpy_v1/pendulum_v1.1.0.h5", "d3rlpy1", 500, 99500, -180.5),
+        ("offline/rllib/cartpole_large.json", "rllib", 21, 4137, 197.0),
+        ("offline/d4rl_layout/pendulum_expert_converted.hdf5", "d4rl", 20, 4000, -141.9),
+        ("amago/cartpole/buffer", "amago", 40, 8656, 216.4),
+        ("amago/pendulum/buffer", "amago", 30, 6000, -153.4),
+    ],
+)
+def test_counts_and_returns(shared, tmp_path, path, format, episodes, steps, mean_return):
+    if format == "minari":
+        pytest.importorskip("minari")
+    dataset = OfflineDataset(str(shared / "data" / path))
+    facts = describe(dataset)
+    assert [facts[key] for key in ("format", "episodes", "steps", "set_aside")] == [format, episodes, steps, 0]
+    assert facts["mean_return"] == pytest.approx(mean_return, abs=0.05)
+    dataset.open(b.storage(tmp_path, dataset.spaces() if format == "minari" else spaces_of(path)))
+    assert dataset.steps() == facts["transitions"]
+
+
+def spaces_of(path):
+    env = gymnasium.make("CartPole-v1" if "cartpole" in path else "Pendulum-v1")
+    return Spaces(env.observation_space, env.action_space)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("pendulum_expert_sac_50eps.zip", "pickle"), ("cartpole_shard0.parquet", "Parquet")]
+)
+def test_refused_by_name(shared, name, message):
+    with pytest.raises(UserError, match=f"{name}.*{message}"):
+        describe(OfflineDataset(str(shared / "data/offline/rllib" / name)))
+
+
+@pytest.mark.parametrize("task", ["cartpole", "pendulum"])
+def test_a_batch_holds_what_amago_stored(shared, task):
+    path, spaces = min((shared / "data/amago" / task / "buffer/fifo").iterdir()), spaces_of(task)
+    [t] = b.held(b.opened(path, spaces))
+    batch = Batch.pack([Window(t, 0, len(t))], spaces)
+    with np.load(path) as stored:
+        np.testing.assert_array_equal(batch.rl2, stored["rl2s"])
+        np.testing.assert_array_equal(batch.time, stored["time_idxs"][:, 0])
+        np.testing.assert_array_equal(batch.terminated, stored["dones"][:, 0])
