@@ -1,0 +1,26 @@
+"""What learns."""
+
+from .actor import Actor
+from .agent import Agent, MultiTaskAgent
+from .critics import NCritics, NCriticsTwoHot
+from .exploration import BilevelEpsilonGreedy, EpsilonGreedy
+from .filters import binary_filter, exp_filter
+from .learner import Learner, Policy
+from .popart import PopArtLayer
+from .targets import Multigammas
+
+__all__ = [
+    "Actor",
+    "Agent",
+    "BilevelEpsilonGreedy",
+    "EpsilonGreedy",
+    "Learner",
+    "MultiTaskAgent",
+    "Multigammas",
+    "NCritics",
+    "NCriticsTwoHot",
+    "Policy",
+    "PopArtLayer",
+    "binary_filter",
+    "exp_filter",
+]

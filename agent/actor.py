@@ -1,0 +1,68 @@
+"""The policy head."""
+
+from typing import Literal
+
+import gin
+from torch import Tensor, nn
+
+from ..data import UserError
+from ..data.actions import ActionCodec
+from ..data.ranges import BelowOne, Count, PositiveInt, Rate
+from ..encoders.layers import MLP, Activation
+from .distributions import Bernoulli, Categorical, Distribution, TanhMixture, TanhNormal
+
+
+@gin.configurable
+class Actor(nn.Module):
+    """One MLP with a block of outputs per discount.
+
+    A choice's probability is clamped to [`prob_floor`, `prob_ceiling`]. The floor is 0.001 by default, and falls
+    above 50 choices so that it never holds more than 5% of the mass.
+    """
+
+    def __init__(
+        self,
+        d_state: int,
+        actions: ActionCodec,
+        n_gammas: int,
+        n_layers: Count = 2,
+        d_hidden: PositiveInt = 256,
+        activation: Activation = "leaky_relu",
+        dropout_p: BelowOne = 0.0,
+        cont_dist_kind: Literal["normal", "gmm"] = "normal",
+        log_std_low: float = -5.0,
+        log_std_high: float = 2.0,
+        gmm_modes: PositiveInt = 5,
+        prob_floor: BelowOne | None = None,
+        prob_ceiling: Rate = 0.99,
+    ) -> None:
+        super().__init__()
+        self.kind = cont_dist_kind if actions.kind == "continuous" else actions.kind
+        self.sizes, self.width, self.n_gammas, self.gmm_modes = actions.sizes, actions.width, n_gammas, gmm_modes
+        self.log_std_low, self.log_std_high = log_std_low, log_std_high
+        self.floor = 0.05 / max([50, *actions.sizes]) if prob_floor is None else prob_floor
+        self.ceiling = prob_ceiling
+        if log_std_low > log_std_high or self.floor >= self.ceiling:
+            raise UserError("Actor.log_std_low must not pass log_std_high, and prob_floor must be below prob_ceiling.")
+        block = {"normal": 2 * self.width, "gmm": gmm_modes * (2 * self.width + 1)}.get(self.kind, self.width)
+        self.mlp = MLP(d_state, d_hidden, n_layers, n_gammas * block, activation, dropout_p)
+
+    def forward(self, state: Tensor, illegal: Tensor | None = None, acting: bool = False) -> Distribution:
+        """state: (N, D); illegal: (N, A). With `acting`, G is 1: the last discount."""
+        out = self.mlp(state).float().view(len(state), self.n_gammas, -1)
+        if acting:
+            out = out[:, -1:]
+        match self.kind:
+            case "normal":
+                return self._normal(out)
+            case "gmm":
+                modes = out.unflatten(-1, (self.gmm_modes, -1))
+                return TanhMixture(self._normal(modes[..., :-1]), modes[..., -1])
+            case "multi_binary":
+                return Bernoulli(out)
+            case _:
+                return Categorical(out, self.sizes, self.floor, self.ceiling, illegal)
+
+    def _normal(self, out: Tensor) -> TanhNormal:
+        loc, raw = out.chunk(2, -1)
+        return TanhNormal(loc, self.log_std_low + (self.log_std_high - self.log_std_low) * (raw.tanh() + 1) / 2)

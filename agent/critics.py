@@ -1,0 +1,184 @@
+"""Ensembles of critics, run as batched matmuls."""
+
+from itertools import pairwise
+
+import gin
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..data import UserError
+from ..data.actions import ActionCodec
+from ..data.ranges import BelowOne, PositiveInt
+from ..encoders.layers import Activation, make_activation, make_dropout
+from .popart import PopArtLayer
+
+
+class EnsembleLinear(nn.Module):
+    """C independent linear layers: weight (C, in, out), bias (C, 1, out)."""
+
+    def __init__(self, members: int, d_input: int, d_output: int) -> None:
+        super().__init__()
+        bound = d_input**-0.5
+        self.weight = nn.Parameter(torch.empty(members, d_input, d_output).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(members, 1, d_output).uniform_(-bound, bound))
+
+    def forward(self, x: Tensor, fixed: bool = False) -> Tensor:
+        """(C, N, in) -> (C, N, out). With `fixed`, the weights get no gradient."""
+        weight, bias = (self.weight.detach(), self.bias.detach()) if fixed else (self.weight, self.bias)
+        return torch.baddbmm(bias, x, weight)
+
+
+class Critics(nn.Module):
+    """C MLPs with K outputs per value; a subclass says what those mean.
+
+    For one discrete choice they map a state to every action's value. Otherwise the action and the discount are inputs.
+    """
+
+    horizons: Tensor
+
+    def __init__(
+        self,
+        d_state: int,
+        actions: ActionCodec,
+        gammas: list[float],
+        members: int,
+        outputs: int,
+        n_layers: int,
+        d_hidden: int,
+        activation: Activation,
+        dropout_p: float,
+        layer_norm: bool,
+    ) -> None:
+        super().__init__()
+        self.tabular, self.clamp = actions.kind == "discrete", actions.kind == "continuous"
+        self.d_state, self.n_gammas, self.outputs, self.layer_norm = d_state, len(gammas), outputs, layer_norm
+        self.first = EnsembleLinear(members, d_state if self.tabular else d_state + 1 + actions.width, d_hidden)
+        widths = [*[d_hidden] * n_layers, outputs * (len(gammas) * actions.width if self.tabular else 1)]
+        self.rest = nn.ModuleList(EnsembleLinear(members, a, b) for a, b in pairwise(widths))
+        self.activation, self.dropout = make_activation(activation), make_dropout(dropout_p)
+        # A discount of 1 has no finite horizon; as an input it only has to differ from the others.
+        horizons = torch.tensor([1 / max(1 - gamma, 1e-6) for gamma in gammas]).log1p()
+        self.register_buffer("horizons", horizons[:, None], persistent=False)
+
+    def prepare(self, state: Tensor) -> Tensor:
+        """The work that all actions share, for state (M, D): the table (C, M, G, A, K) of a discrete choice, or else
+        the state's part of the first layer (C, M, H)."""
+        weight = self.first.weight
+        hidden = torch.baddbmm(self.first.bias, state.expand(len(weight), -1, -1), weight[:, : self.d_state])
+        if not self.tabular:
+            return hidden
+        return self._finish(hidden, False).view(len(weight), len(state), self.n_gammas, -1, self.outputs)
+
+    def forward(self, prepared: Tensor, actions: Tensor, fixed: bool = False) -> Tensor:
+        """actions: (M, 1 or G, A) -> outputs (C, M, G, K). With `fixed`, only the actions get a gradient."""
+        prepared = prepared.detach() if fixed else prepared
+        if self.tabular:
+            return (prepared * actions[..., None]).sum(-2)
+        members, steps, _ = prepared.shape
+        actions = (actions.clamp(-0.999, 0.999) if self.clamp else actions).expand(steps, self.n_gammas, -1)
+        inputs = torch.cat([self.horizons.expand(steps, -1, -1), actions], -1).flatten(0, 1)
+        weight = (self.first.weight.detach() if fixed else self.first.weight)[:, self.d_state :]
+        hidden = torch.bmm(inputs.expand(members, -1, -1), weight).unflatten(1, (steps, self.n_gammas))
+        hidden = (hidden + prepared[:, :, None]).flatten(1, 2)
+        return self._finish(hidden, fixed).view(members, steps, self.n_gammas, self.outputs)
+
+    def _finish(self, x: Tensor, fixed: bool) -> Tensor:
+        for layer in self.rest:
+            x = F.layer_norm(x, x.shape[-1:]) if self.layer_norm else x
+            x = layer(self.dropout(self.activation(x)), fixed)
+        return x.float()
+
+    def expected(self, prepared: Tensor, actions: Tensor) -> Tensor:
+        """Raw values (C, M, G) of actions (M, G, A), or of a discrete choice's probabilities. No gradient reaches
+        the critics or the state."""
+        if self.tabular:
+            return (self.raw(prepared.detach()) * actions).sum(-1)
+        return self.raw(self(prepared, actions, fixed=True))
+
+    def raw(self, outputs: Tensor) -> Tensor:
+        """(..., K) -> (...): one number per value, in the critics' own units."""
+        raise NotImplementedError
+
+    def normalized(self, raw: Tensor, popart: PopArtLayer) -> Tensor:
+        """(..., G) from the critics' own units to PopArt's."""
+        raise NotImplementedError
+
+    def loss(self, outputs: Tensor, targets: Tensor, popart: PopArtLayer) -> Tensor:
+        """outputs (C, M, G, K) against returns (M, G) -> (C, M, G)"""
+        raise NotImplementedError
+
+
+@gin.configurable
+class NCritics(Critics):
+    """Regression on normalised returns. `layer_norm` bounds what the critics claim for actions far from the data."""
+
+    def __init__(
+        self,
+        d_state: int,
+        actions: ActionCodec,
+        gammas: list[float],
+        members: int,
+        n_layers: PositiveInt = 2,
+        d_hidden: PositiveInt = 256,
+        activation: Activation = "leaky_relu",
+        dropout_p: BelowOne = 0.0,
+        layer_norm: bool = False,
+    ) -> None:
+        super().__init__(d_state, actions, gammas, members, 1, n_layers, d_hidden, activation, dropout_p, layer_norm)
+
+    def raw(self, outputs: Tensor) -> Tensor:
+        return outputs.squeeze(-1)
+
+    def normalized(self, raw: Tensor, popart: PopArtLayer) -> Tensor:
+        return popart(raw)
+
+    def loss(self, outputs: Tensor, targets: Tensor, popart: PopArtLayer) -> Tensor:
+        return (popart(self.raw(outputs)) - popart.normalize(targets)).square()
+
+
+@gin.configurable
+class NCriticsTwoHot(Critics):
+    """Classification over bins of the return, whose loss does not depend on the reward's scale."""
+
+    bins: Tensor
+
+    def __init__(
+        self,
+        d_state: int,
+        actions: ActionCodec,
+        gammas: list[float],
+        members: int,
+        n_layers: PositiveInt = 2,
+        d_hidden: PositiveInt = 256,
+        activation: Activation = "leaky_relu",
+        dropout_p: BelowOne = 0.0,
+        layer_norm: bool = False,
+        output_bins: PositiveInt = 128,
+        min_return: float = -1e5,
+        max_return: float = 1e5,
+        use_symlog: bool = True,
+    ) -> None:
+        if output_bins < 2 or min_return >= max_return:
+            raise UserError("NCriticsTwoHot needs at least 2 output_bins, and min_return below max_return.")
+        sizes = (output_bins, n_layers, d_hidden)
+        super().__init__(d_state, actions, gammas, members, *sizes, activation, dropout_p, layer_norm)
+        self.use_symlog = use_symlog
+        self.low, self.high = self._squash(torch.tensor([float(min_return), float(max_return)])).tolist()
+        self.register_buffer("bins", torch.linspace(self.low, self.high, output_bins), persistent=False)
+
+    def _squash(self, returns: Tensor) -> Tensor:
+        return returns.sign() * returns.abs().log1p() if self.use_symlog else returns
+
+    def raw(self, outputs: Tensor) -> Tensor:
+        mean = (outputs.softmax(-1) * self.bins).sum(-1)
+        return mean.sign() * mean.abs().expm1() if self.use_symlog else mean
+
+    def normalized(self, raw: Tensor, popart: PopArtLayer) -> Tensor:
+        return popart.normalize(raw)
+
+    def loss(self, outputs: Tensor, targets: Tensor, popart: PopArtLayer) -> Tensor:
+        spacing = (self.high - self.low) / (len(self.bins) - 1)
+        distance = (self._squash(targets).clamp(self.low, self.high)[..., None] - self.bins).abs()
+        two_hot = (1 - distance / spacing).clamp(min=0)
+        return -(two_hot * outputs.log_softmax(-1)).sum(-1)

@@ -1,0 +1,83 @@
+"""Noise on the actions that collect training data."""
+
+import gin
+import numpy as np
+
+from ..data import Timesteps
+from ..data.actions import ActionCodec
+from ..data.ranges import Fraction, PositiveInt
+
+
+def _anneal(start: float, end: float, done: float | np.ndarray) -> np.ndarray:
+    return start + (end - start) * np.minimum(done, 1.0)
+
+
+@gin.configurable
+class EpsilonGreedy:
+    """With probability ε a random legal action; for a Box, Gaussian noise of deviation ε.
+
+    ε falls linearly in each environment's steps. `randomize_eps` scales it by a uniform draw per episode.
+    """
+
+    def __init__(
+        self,
+        eps_start: Fraction = 1.0,
+        eps_end: Fraction = 0.05,
+        steps_anneal: PositiveInt = 1_000_000,
+        randomize_eps: bool = True,
+    ) -> None:
+        self.eps_start, self.eps_end, self.steps_anneal = eps_start, eps_end, steps_anneal
+        self.randomize_eps = randomize_eps
+
+    def epsilon(self, steps: int, time: np.ndarray) -> np.ndarray:
+        """ε (S,) after that many steps in each environment, at those step indices (S,) of the episodes."""
+        return np.full(len(time), _anneal(self.eps_start, self.eps_end, steps / self.steps_anneal))
+
+
+@gin.configurable
+class BilevelEpsilonGreedy(EpsilonGreedy):
+    """ε also falls within an episode, over `rollout_horizon` steps: explore first, then use what was found.
+
+    The names are eps_<of training>_<of the episode>.
+    """
+
+    def __init__(
+        self,
+        rollout_horizon: PositiveInt = gin.REQUIRED,  # pyright: ignore[reportArgumentType]
+        eps_start_start: Fraction = 1.0,
+        eps_start_end: Fraction = 0.05,
+        eps_end_start: Fraction = 0.8,
+        eps_end_end: Fraction = 0.01,
+        steps_anneal: PositiveInt = 1_000_000,
+        randomize_eps: bool = True,
+    ) -> None:
+        self.rollout_horizon, self.steps_anneal, self.randomize_eps = rollout_horizon, steps_anneal, randomize_eps
+        self.first, self.last = (eps_start_start, eps_end_start), (eps_start_end, eps_end_end)
+
+    def epsilon(self, steps: int, time: np.ndarray) -> np.ndarray:
+        first, last = (float(_anneal(*ends, steps / self.steps_anneal)) for ends in (self.first, self.last))
+        return _anneal(first, last, time / self.rollout_horizon)
+
+
+class Explorer:
+    """Applies a schedule to the actions of a fixed set of slots."""
+
+    def __init__(self, schedule: EpsilonGreedy, actions: ActionCodec) -> None:
+        self.schedule, self.codec = schedule, actions
+        self.steps = 0
+        self.rng = np.random.default_rng(0)
+        self._scales: dict[int, float] = {}
+
+    def __call__(self, slots: np.ndarray, steps: Timesteps[np.ndarray], actions: np.ndarray) -> np.ndarray:
+        """actions: (S, A), encoded"""
+        epsilon = self.schedule.epsilon(self.steps, steps.time)
+        self.steps += 1
+        if self.schedule.randomize_eps:
+            self._scales.update((slot, self.rng.random()) for slot in slots[steps.time == 0].tolist())
+            epsilon = epsilon * [self._scales[slot] for slot in slots.tolist()]
+        if self.codec.kind == "continuous":
+            return np.clip(actions + epsilon[:, None] * self.rng.normal(size=actions.shape), -1, 1, dtype=np.float32)
+        swap = self.rng.random(len(actions)) < epsilon
+        if not swap.any():
+            return actions
+        return np.where(swap[:, None], self.codec.random(self.rng, len(actions), steps.illegal), actions)

@@ -1,0 +1,49 @@
+"""Filters turn advantages (M, G) into the weights (M, G) with which stored actions are cloned."""
+
+from collections.abc import Callable
+from functools import partial
+
+import gin
+import torch
+from torch import Tensor
+
+from ..data import UserError
+from ..data.ranges import NonNegative, Positive
+
+Filter = Callable[..., Tensor]
+
+
+@gin.configurable
+def binary_filter(adv: Tensor, threshold: float = 0.0) -> Tensor:
+    return (adv > threshold).float()
+
+
+@gin.configurable
+def exp_filter(
+    adv: Tensor,
+    beta: float = 1.0,
+    clip_adv_low: float | None = None,
+    clip_adv_high: float | None = None,
+    clip_weights_low: NonNegative | None = 1e-7,
+    clip_weights_high: Positive | None = None,
+) -> Tensor:
+    """exp(beta adv), with optional bounds before and after."""
+    return _clip((beta * _clip(adv, clip_adv_low, clip_adv_high)).exp(), clip_weights_low, clip_weights_high)
+
+
+def _clip(x: Tensor, low: float | None, high: float | None) -> Tensor:
+    return x if low is None and high is None else x.clamp(low, high)
+
+
+def pin(function: Filter) -> Filter:
+    """Tries a filter once, and fixes its gin bindings so that an update does not look them up."""
+    probe = torch.linspace(-1, 1, 6).view(3, 2)
+    weights = function(probe)
+    if not isinstance(weights, Tensor) or weights.shape != probe.shape:
+        got = f"shape {tuple(weights.shape)}" if isinstance(weights, Tensor) else type(weights).__name__
+        raise UserError(f"Agent.fbc_filter_func must give one weight per advantage: for shape (3, 2) it gave {got}.")
+    plain = getattr(function, "__wrapped__", None)
+    # Under a scope of its own (@scope/filter) gin wraps it twice, and only that wrapper knows the scope.
+    if plain is None or hasattr(plain, "__wrapped__") or function.__code__.co_name != "gin_wrapper":
+        return function
+    return partial(plain, **gin.get_bindings(function))

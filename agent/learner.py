@@ -1,0 +1,110 @@
+"""The seams between an Experiment and what learns: Learner, Policy and Optim."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..data import Dataset, Sampling, Spaces, Timesteps, Trajectory
+from ..data.dataset import Split
+from ..encoders import TrajEncoder, TstepEncoder
+
+Metrics = dict[str, Tensor | float]  # tensors stay on their device until they are logged
+
+
+class Loss(NamedTuple):
+    """A sum over `count` steps, so that a mean over micro-batches and ranks weighs every step alike."""
+
+    total: Tensor
+    count: int  # pyright: ignore[reportIncompatibleMethodOverride]
+
+
+@dataclass
+class Decision:
+    actions: np.ndarray  # (S, A), encoded
+    probabilities: np.ndarray | None = None  # (S, A) for choices and bits, before exploration
+    extras: dict[str, np.ndarray] = field(default_factory=dict)  # name -> (S, ...), stored with each step
+
+
+class Policy(Protocol):
+    def act(self, slots: np.ndarray, steps: Timesteps[np.ndarray], greedy: bool) -> Decision:
+        """Actions for all live slots (S,), ascending. A slot's memory is reset where `steps.time` is 0."""
+        ...
+
+
+class Optim(Protocol):
+    updates: int
+
+    def step(self, losses: Iterable[Loss]) -> Metrics:
+        """One update on the mean loss. Each loss is differentiated before the next is asked for."""
+        ...
+
+    def gradient(self, losses: Iterable[Loss]) -> None:
+        """Leaves the mean loss's gradient in each parameter's `grad`, and takes no step."""
+        ...
+
+    def sum(self, local: Tensor) -> Tensor:
+        """The sum over ranks."""
+        ...
+
+    def reset_time(self) -> None:
+        """Restarts Adam's step count and keeps its moments."""
+        ...
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What an Experiment tells its learner."""
+
+    spaces: Spaces
+    dataset: Dataset
+    tstep_encoder_type: Callable[..., TstepEncoder]
+    traj_encoder_type: Callable[..., TrajEncoder]
+    sampling: Sampling
+    batch_size: int = 24
+    batches_per_update: int = 1
+    updates_per_epoch: int = 1000
+    start_learning_at_epoch: int = 0
+    critic_loss_weight: float = 10.0
+    local_time_optimizer: bool = False
+    device: torch.device = torch.device("cpu")
+    autocast: Callable[[], AbstractContextManager[Any]] = lambda: torch.autocast("cpu", enabled=False)
+
+
+class Learner(nn.Module):
+    """Built as `learner(setup)`. Its weights are its `state_dict`, and carry over between phases."""
+
+    def begin_epoch(self, epoch: int, rng: np.random.Generator) -> None:
+        """All of an epoch's chance comes from `rng` and torch's seed, which a resumed run sets to the same values."""
+        raise NotImplementedError
+
+    def policy(self, explore: bool, slots: int = 1, seed: int = 0) -> Policy:
+        """A policy with the current weights. The exploring one keeps its memory from one epoch to the next."""
+        raise NotImplementedError
+
+    def learn(self, fresh: Sequence[Trajectory], optim: Optim) -> Iterator[Metrics]:
+        """One epoch's learning. Yields after each update."""
+        raise NotImplementedError
+
+    def rehearse(self, episode: Trajectory) -> Loss:
+        """A loss on one made-up episode, to try the networks before any real work."""
+        raise NotImplementedError
+
+    def validate(self, split: Split) -> dict[str, float]:
+        """Losses on held-out data, for a run with no environment."""
+        raise NotImplementedError
+
+    def adapt(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Stored weights, renamed or completed to suit this learner's settings."""
+        return weights
+
+    def progress(self) -> dict[str, Any]:
+        """Counters of this phase, as JSON, that a resumed run gives back to `resume`."""
+        return {}
+
+    def resume(self, progress: dict[str, Any]) -> None:
+        pass

@@ -1,0 +1,79 @@
+"""The timestep encoder for images."""
+
+from itertools import pairwise
+
+import gin
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..data import Spaces, UserError
+from ..data.ranges import Count, PositiveInt
+from .layers import MLP, Activation, Norm, make_activation, make_norm
+from .moments import InputNorm
+from .tstep import Features, TstepEncoder
+
+
+def random_shift(images: Tensor, pixels: int) -> Tensor:
+    """Moves each of (N, height, width, channels) by up to `pixels` each way, repeating the edge."""
+    count, height, width, _ = images.shape
+    dy, dx = torch.randint(-pixels, pixels + 1, (2, count, 1), device=images.device)
+    ys = (torch.arange(height, device=images.device) + dy).clamp(0, height - 1)
+    xs = (torch.arange(width, device=images.device) + dx).clamp(0, width - 1)
+    return images[torch.arange(count, device=images.device)[:, None, None], ys[:, :, None], xs[:, None, :]]
+
+
+@gin.configurable
+class CNNTstepEncoder(TstepEncoder):
+    """Each uint8 key of two or three dimensions goes through its own 3x3, stride-2 convolutions, one per entry of
+    `channels`. The other keys and `rl2` join them before an MLP. `shift_pixels` augments training images."""
+
+    def __init__(
+        self,
+        spaces: Spaces,
+        channels: tuple[PositiveInt, ...] = (16, 32, 32),
+        channels_first: bool = False,
+        shift_pixels: Count = 0,
+        n_layers: Count = 1,
+        d_hidden: PositiveInt = 256,
+        d_output: PositiveInt = 256,
+        norm: Norm = "layer",
+        activation: Activation = "leaky_relu",
+        hide_rl2s: bool = False,
+        normalize_inputs: bool = True,
+    ) -> None:
+        super().__init__()
+        self.d_output, self.channels_first, self.shift_pixels = d_output, channels_first, shift_pixels
+        self.image_keys = [k for k in spaces.inputs if spaces.dtypes[k] == np.uint8 and len(spaces.shapes[k]) in (2, 3)]
+        if not self.image_keys:
+            raise UserError(
+                f"CNNTstepEncoder needs a uint8 image, but the observations are {spaces.observation_space}. "
+                "Use FFTstepEncoder, or give the image's Box the dtype uint8."
+            )
+        self.features = Features(spaces, [key for key in spaces.inputs if key not in self.image_keys], hide_rl2s)
+        self.input_norm = InputNorm(self.features.width) if normalize_inputs else nn.Identity()
+        self.convolutions = nn.ModuleList()
+        width = self.features.width
+        for key in self.image_keys:
+            blank = self._channels_last(torch.zeros(1, *spaces.shapes[key])).permute(0, 3, 1, 2)
+            stack = nn.Sequential()
+            for before, after in pairwise((blank.shape[1], *channels)):
+                stack.append(nn.Conv2d(before, after, 3, stride=2, padding=1)).append(make_activation(activation))
+            self.convolutions.append(stack)
+            width += stack(blank).numel()
+        self.mlp = MLP(width, d_hidden, n_layers, d_output, activation)
+        self.norm = make_norm(norm, d_output)
+
+    def _channels_last(self, images: Tensor) -> Tensor:
+        if images.ndim == 3:
+            return images[..., None]
+        return images.permute(0, 2, 3, 1) if self.channels_first else images
+
+    def forward(self, observations: dict[str, Tensor], rl2: Tensor) -> Tensor:
+        parts = [self.input_norm(self.features(observations, rl2))]
+        for key, stack in zip(self.image_keys, self.convolutions, strict=True):
+            images = self._channels_last(observations[key])
+            if self.training and self.shift_pixels:
+                images = random_shift(images, self.shift_pixels)
+            parts.append(stack(images.permute(0, 3, 1, 2) / 127.5 - 1).flatten(1))
+        return self.norm(self.mlp(torch.cat(parts, 1)))

@@ -1,0 +1,92 @@
+"""The building blocks that encoders and heads share."""
+
+from itertools import pairwise
+from typing import Any, Literal, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+Activation = Literal["leaky_relu", "relu", "gelu", "tanh"]
+Norm = Literal["layer", "rmsnorm", "none"]
+
+
+def make_activation(name: Activation) -> nn.Module:
+    """Applied to a fresh linear output only, so it may work in place."""
+    match name:
+        case "leaky_relu":
+            return nn.LeakyReLU(0.01, inplace=True)
+        case "relu":
+            return nn.ReLU(inplace=True)
+        case "gelu":
+            return nn.GELU()
+        case "tanh":
+            return nn.Tanh()
+    raise ValueError(f"Unknown activation {name!r}")
+
+
+def make_norm(name: Norm, width: int) -> nn.Module:
+    return {"layer": nn.LayerNorm, "rmsnorm": nn.RMSNorm, "none": nn.Identity}[name](width)
+
+
+def make_dropout(p: float) -> nn.Module:
+    return nn.Dropout(p) if p else nn.Identity()
+
+
+class MLP(nn.Module):
+    """`n_layers` hidden layers (linear, activation, dropout), then a linear output."""
+
+    def __init__(
+        self, d_input: int, d_hidden: int, n_layers: int, d_output: int, activation: Activation, dropout: float = 0.0
+    ) -> None:
+        super().__init__()
+        widths = [d_input, *[d_hidden] * n_layers]
+        self.hidden = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise(widths))
+        self.output = nn.Linear(widths[-1], d_output)
+        self.activation, self.dropout = make_activation(activation), make_dropout(dropout)
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self.hidden:
+            x = self.dropout(self.activation(layer(x)))
+        return self.output(x)
+
+
+class SigmaLinear(nn.Linear):
+    """σReparam (Zhai et al., arXiv 2303.06296): the weight is gamma W / (uᵀ W v), u and v from power iteration."""
+
+    u: Tensor
+    v: Tensor
+
+    def __init__(self, d_input: int, d_output: int, bias: bool = True) -> None:
+        super().__init__(d_input, d_output, bias)
+        nn.init.trunc_normal_(self.weight, std=0.02)
+        left, _, right = torch.linalg.svd(self.weight.detach(), full_matrices=False)
+        self.register_buffer("u", left[:, 0].clone())
+        self.register_buffer("v", right[0].clone())
+        self.gamma = nn.Parameter(torch.ones(1))
+        self._acting_weight: Tensor | None = None
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.training or torch.is_grad_enabled():
+            return F.linear(input, self._weight(), self.bias)
+        if self._acting_weight is None:
+            self._acting_weight = self._weight()
+        return F.linear(input, self._acting_weight, self.bias)
+
+    def _weight(self) -> Tensor:
+        with torch.autocast(self.weight.device.type, enabled=False):
+            if self.training:
+                with torch.no_grad():
+                    self.u.copy_(F.normalize(self.weight @ self.v, dim=0))
+                    self.v.copy_(F.normalize(self.u @ self.weight, dim=0))
+            # Copies, since the next forward pass may move u and v before this one's backward pass reads them.
+            return self.weight * (self.gamma / (self.u.clone() @ (self.weight @ self.v.clone())))
+
+    # Fused optimisers change a weight without a trace, so the acting weight lasts from one `eval()` to the next.
+    def train(self, mode: bool = True) -> Self:
+        self._acting_weight = None
+        return super().train(mode)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self._acting_weight = None
+        super()._load_from_state_dict(*args, **kwargs)

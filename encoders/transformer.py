@@ -1,0 +1,144 @@
+"""The transformer trajectory encoder."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Literal
+
+import gin
+import torch
+from torch import Tensor, nn
+
+from ..data import UserError
+from ..data.ranges import BelowOne, PositiveInt
+from .attention import FlashAttention, VanillaAttention
+from .layers import Activation, Norm, SigmaLinear, make_activation, make_dropout, make_norm
+from .packing import Packing, Ring
+from .traj import TrajEncoder
+
+
+@dataclass
+class KVCache:
+    """A ring of keys and values per layer, made on first use in the precision that acting turns out to have."""
+
+    slots: int
+    layers: dict[nn.Module, Tensor] = field(default_factory=dict)
+
+
+class Layer(nn.Module):
+    """A pre-norm block; with `normformer`, the extra norms of Shleifer et al. (arXiv 2110.09456)."""
+
+    def __init__(
+        self,
+        attention: VanillaAttention,
+        linear: type[nn.Linear],
+        d_model: int,
+        n_heads: int,
+        d_ff: int,
+        activation: Activation,
+        norm: Norm,
+        normformer: bool,
+        head_scaling: bool,
+        dropout_qkv: float,
+        dropout_ff: float,
+    ) -> None:
+        super().__init__()
+        self.attention, self.n_heads = attention, n_heads
+        d_heads = d_model // n_heads * n_heads
+        self.qkv, self.out = linear(d_model, 3 * d_heads, bias=False), linear(d_heads, d_model)
+        self.ff1, self.ff2 = linear(d_model, d_ff), linear(d_ff, d_model)
+        self.head_scale = nn.Parameter(torch.ones(n_heads, 1)) if head_scaling else None
+        extra = norm if normformer else "none"
+        self.norm1, self.norm2 = make_norm(norm, d_model), make_norm(extra, d_model)
+        self.norm3, self.norm4 = make_norm(norm, d_model), make_norm(extra, d_ff)
+        self.activation = make_activation(activation)
+        self.dropout_qkv, self.dropout_ff = make_dropout(dropout_qkv), make_dropout(dropout_ff)
+
+    def forward(self, x: Tensor, attend: Callable[[Tensor], Tensor]) -> Tensor:
+        """x: (N, d_model); attend: (N, 3, heads, head width) -> (N, heads, head width)"""
+        heads = attend(self.dropout_qkv(self.qkv(self.norm1(x))).view(len(x), 3, self.n_heads, -1))
+        if self.head_scale is not None:
+            heads = heads * self.head_scale.to(heads.dtype)
+        x = x + self.norm2(self.out(heads.flatten(1)))
+        return x + self.dropout_ff(self.ff2(self.norm4(self.activation(self.ff1(self.norm3(x))))))
+
+
+@gin.configurable
+class TformerTrajEncoder(TrajEncoder):
+    """A causal transformer with sinusoidal positions of the episode's step index.
+
+    Acting keeps the last `max_seq_len` keys and values: a full pass at first, then one with that sliding window.
+    """
+
+    frequencies: Tensor
+
+    def __init__(
+        self,
+        d_input: int,
+        max_seq_len: int,
+        d_model: PositiveInt = 256,
+        n_heads: PositiveInt = 8,
+        d_ff: PositiveInt = 1024,
+        n_layers: PositiveInt = 3,
+        dropout_ff: BelowOne = 0.05,
+        dropout_emb: BelowOne = 0.05,
+        dropout_attn: BelowOne = 0.0,
+        dropout_qkv: BelowOne = 0.0,
+        activation: Activation = "leaky_relu",
+        norm: Norm = "layer",
+        causal: bool = True,
+        sigma_reparam: bool = True,
+        normformer_norms: bool = True,
+        head_scaling: bool = True,
+        attention_type: Callable[..., VanillaAttention] = FlashAttention,
+        qkv_init: Literal["default", "xavier"] = "default",
+    ) -> None:
+        super().__init__()
+        if not causal:
+            raise UserError("TformerTrajEncoder.causal = False would learn from steps that acting cannot see yet.")
+        if n_heads > d_model:
+            raise UserError(f"TformerTrajEncoder.n_heads = {n_heads} leaves no width to a head: d_model is {d_model}.")
+        if qkv_init == "xavier" and sigma_reparam:
+            raise UserError("TformerTrajEncoder.qkv_init = 'xavier' needs sigma_reparam = False, which sets the scale.")
+        self.d_output = d_model
+        self.embed, self.dropout = nn.Linear(d_input, d_model), make_dropout(dropout_emb)
+        self.register_buffer("frequencies", 10000 ** (-torch.arange(0, d_model, 2) / d_model), persistent=False)
+        linear = SigmaLinear if sigma_reparam else nn.Linear
+        settings = (d_model, n_heads, d_ff, activation, norm, normformer_norms, head_scaling, dropout_qkv, dropout_ff)
+        self._blocks = [Layer(attention_type(dropout=dropout_attn), linear, *settings) for _ in range(n_layers)]
+        self.layers = nn.ModuleList(self._blocks)
+        self.norm = make_norm(norm, d_model)
+        if qkv_init == "xavier":
+            for layer in self._blocks:
+                nn.init.xavier_uniform_(layer.qkv.weight)
+        reach = self._blocks[0].attention.reach
+        self.cache_size = max_seq_len if reach < 0 else min(max_seq_len, reach + 1)
+
+    def forward(self, x: Tensor, time: Tensor, lengths: tuple[int, ...]) -> Tensor:
+        packing = Packing(lengths, x.device)
+        x = self._embed(x, time)
+        for layer in self._blocks:
+            x = layer(x, partial(layer.attention, packing=packing))
+        return self.norm(x)
+
+    def new_memory(self, slots: int) -> KVCache:
+        return KVCache(slots)
+
+    def step(self, x: Tensor, time: Tensor, memory: KVCache, slots: Tensor) -> Tensor:
+        ring = Ring(time, slots, self.cache_size)
+
+        def attend(layer: Layer, qkv: Tensor) -> Tensor:
+            if layer not in memory.layers:
+                memory.layers[layer] = qkv.new_zeros(memory.slots, 2, layer.n_heads, ring.size, qkv.shape[-1])
+            ring.write(memory.layers[layer], qkv[:, 1:])
+            return layer.attention.step(qkv[:, 0], memory.layers[layer], ring)
+
+        x = self._embed(x, time)
+        for layer in self._blocks:
+            x = layer(x, partial(attend, layer))
+        return self.norm(x)
+
+    def _embed(self, x: Tensor, time: Tensor) -> Tensor:
+        angles = time[:, None] * self.frequencies
+        position = torch.stack([angles.sin(), angles.cos()], 2).flatten(1)[:, : self.d_output]
+        return self.dropout(self.embed(x) + position)

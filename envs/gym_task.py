@@ -1,0 +1,82 @@
+"""Any gymnasium environment as a Task."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gin
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from ..data import UserError
+from ..data.dataset import Split
+from ..data.ranges import PositiveInt
+from .lookup import find_environment
+from .task import Task
+from .wrappers import Scripted
+
+
+@gin.configurable
+class GymTask(Task):
+    """`env_id` is a gymnasium id, 'module:id', 'file.py:Factory', or a class or function that makes an environment.
+
+    `kwargs` go to the environment, and `wrappers` are applied in order. `scripts` names scripted policies: each is
+    built as `script(env)` and called with an observation for an action.
+    """
+
+    def __init__(
+        self,
+        env_id: str | Callable[..., gym.Env] | None = None,
+        kwargs: dict[str, Any] | None = None,
+        wrappers: Sequence[Callable[..., gym.Env]] = (),
+        max_episode_steps: PositiveInt | None = None,
+        scripts: dict[str, Callable[..., Any]] | None = None,
+    ) -> None:
+        self.env_id, self.kwargs, self.wrappers = env_id, kwargs or {}, wrappers
+        self.max_episode_steps, self.scripts = max_episode_steps, scripts or {}
+        self._source = find_environment(env_id) if isinstance(env_id, str) else env_id
+
+    @property
+    def name(self) -> str:
+        return getattr(self.env_id, "__name__", str(self.env_id))
+
+    def make(self, split: Split, script: str | None = None) -> gym.Env:
+        if script is not None and script not in self.scripts:
+            raise UserError(f"{self.name} has no scripted policy '{script}'. Choose from {['random', *self.scripts]}.")
+        env = self._make(self.kwargs)
+        return env if script is None else Scripted(env, self.scripts[script](env))
+
+    def make_rendered(self, split: Split) -> gym.Env:
+        try:
+            return self._make({**self.kwargs, "render_mode": "rgb_array"})
+        except TypeError as error:
+            raise UserError(f"{self.name} must take render_mode='rgb_array' to be filmed: {error}") from error
+
+    def make_vector(self, split: Split, count: int) -> gym.vector.VectorEnv:
+        if self.wrappers or self.max_episode_steps:
+            raise UserError("GymTask.wrappers and max_episode_steps cannot apply to an already vectorized environment.")
+        if isinstance(self._source, EnvSpec):
+            if self._source.vector_entry_point is None:
+                raise UserError(f"{self.name} has no vectorized form, so use Experiment.env_mode = 'async' or 'sync'.")
+            return gym.make_vec(self._source, count, "vector_entry_point", **self.kwargs)
+        env = self._factory()(num_envs=count, **self.kwargs)
+        if not isinstance(env, gym.vector.VectorEnv):
+            raise UserError(f"With env_mode = 'already_vectorized', {self.name} must make a gymnasium VectorEnv.")
+        return env
+
+    def _factory(self) -> Callable[..., Any]:
+        if not callable(self._source):
+            raise UserError("GymTask has no environment. Give --env, or bind GymTask.env_id.")
+        return self._source
+
+    def _make(self, kwargs: dict[str, Any]) -> gym.Env:
+        if isinstance(self._source, EnvSpec):
+            env = gym.make(self._source, self.max_episode_steps, disable_env_checker=True, **kwargs)
+        else:
+            env = self._factory()(**kwargs)
+            if not isinstance(env, gym.Env):
+                raise UserError(f"{self.name} made a {type(env).__name__}, which is not a gymnasium.Env.")
+            if self.max_episode_steps:
+                env = gym.wrappers.TimeLimit(env, self.max_episode_steps)
+        for wrapper in self.wrappers:
+            env = wrapper(env)
+        return env

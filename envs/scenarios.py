@@ -1,0 +1,65 @@
+"""The Scenarios seam: which episode is played next."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+# Disjoint by construction, and the same in every run, so that runs are scored on the same episodes.
+SEEDS = {"dev": range(1_000_000), "heldout": range(1_000_000, 2_000_000), "train": range(2_000_000, 2**31)}
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """An episode starts with `env.reset(seed=seed, options=parameters)`."""
+
+    seed: int
+    group: int | None = None
+    parameters: dict[str, Any] | None = None
+
+
+@dataclass
+class Episode:
+    """How a scenario went."""
+
+    scenario: Scenario
+    total_reward: float = 0.0
+    length: int = 0
+    terminated: bool = False
+    capped: bool = False  # stopped by the evaluation's step limit, not by the environment
+    info: dict[str, float] = field(default_factory=dict)  # the last value of each number in `info`
+
+
+class Scenarios(ABC):
+    @abstractmethod
+    def next(self) -> Scenario | None:
+        """None when there are no more."""
+
+    def observe(self, episode: Episode) -> None:  # noqa: B027
+        """Hears how each scenario ended."""
+
+    def begin_epoch(self, rng: np.random.Generator) -> None:  # noqa: B027
+        """Gives the epoch's source of chance."""
+
+
+class UniformScenarios(Scenarios):
+    def __init__(self, seeds: range) -> None:
+        self.seeds, self._rng = seeds, np.random.default_rng(0)
+
+    def next(self) -> Scenario:
+        return Scenario(self.seeds[self._rng.integers(len(self.seeds))])
+
+    def begin_epoch(self, rng: np.random.Generator) -> None:
+        self._rng = rng
+
+
+class FixedScenarios(Scenarios):
+    """Each one once, in order."""
+
+    def __init__(self, scenarios: Iterable[Scenario]) -> None:
+        self._remaining = iter(scenarios)
+
+    def next(self) -> Scenario | None:
+        return next(self._remaining, None)

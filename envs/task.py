@@ -1,0 +1,60 @@
+"""The Task seam: how environments are made, which scenarios they play, and what counts as doing well."""
+
+import traceback
+from abc import ABC, abstractmethod
+
+import gymnasium as gym
+
+from ..data import Spaces, UserError
+from ..data.dataset import Split
+from .scenarios import SEEDS, Episode, FixedScenarios, Scenario, Scenarios, UniformScenarios
+
+
+class Task(ABC):
+    """Only `make` is required. A task is pickled to the workers, so it should hold settings, not simulators."""
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @abstractmethod
+    def make(self, split: Split, script: str | None = None) -> gym.Env:
+        """One environment; runs in the worker. With a `script`, the environment plays by that scripted policy and
+        reports what it did in `info['scripted_action']`."""
+
+    def make_vector(self, split: Split, count: int) -> gym.vector.VectorEnv:
+        """`count` environments that step as one, for `env_mode = 'already_vectorized'`."""
+        raise UserError(f"{self.name} has no `make_vector`, so use Experiment.env_mode = 'async' or 'sync'.")
+
+    def make_rendered(self, split: Split) -> gym.Env:
+        """One environment whose `render()` returns a frame."""
+        raise UserError(f"{self.name} has no `make_rendered`, so it cannot be filmed.")
+
+    def spaces(self, script: str | None = None, vector: bool = False) -> Spaces:
+        """Asks one environment, made in the calling process."""
+        try:
+            env = self.make_vector("train", 1) if vector else self.make("train", script)
+        except UserError:
+            raise
+        except Exception as error:
+            raise UserError(f"{self.name} could not be made:\n{traceback.format_exc().rstrip()}") from error
+        try:
+            if isinstance(env, gym.vector.VectorEnv):
+                return Spaces(env.single_observation_space, env.single_action_space)
+            return Spaces(env.observation_space, env.action_space)
+        except AttributeError as error:
+            raise UserError(f"{self.name} must set `observation_space` and `action_space`: {error}") from error
+        finally:
+            env.close()
+
+    def scenarios(self, split: Split) -> Scenarios:
+        """No scenario may be in two splits. An evaluation plays the first few of 'dev' or 'heldout'."""
+        return UniformScenarios(SEEDS[split]) if split == "train" else FixedScenarios(map(Scenario, SEEDS[split]))
+
+    def metrics(self, episode: Episode) -> dict[str, float]:
+        """Each is averaged, as `mean_<name>`, over the episodes that have it."""
+        return {**episode.info, "return": episode.total_reward, "length": episode.length}
+
+    def score(self, metrics: dict[str, float]) -> float | None:
+        """Ranks checkpoints by their dev metrics, higher first. None rejects one."""
+        return metrics["mean_return"]

@@ -1,0 +1,63 @@
+"""Wrappers for any gymnasium environment."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gin
+import gymnasium as gym
+import numpy as np
+
+from ..data import UserError
+from ..data.spaces import BARE, LEGAL
+
+SCRIPTED_ACTION = "scripted_action"
+
+
+class Scripted(gym.Wrapper):
+    """Plays by `script`, whatever action it is given, and reports the action that it took."""
+
+    def __init__(self, env: gym.Env, script: Callable[[Any], Any]) -> None:
+        super().__init__(env)
+        self.script, self._observation = script, None
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        self._observation, info = self.env.reset(seed=seed, options=options)
+        return self._observation, info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        action = self.script(self._observation)
+        self._observation, reward, terminated, truncated, info = self.env.step(action)
+        return self._observation, reward, terminated, truncated, {**info, SCRIPTED_ACTION: action}
+
+
+@gin.configurable
+class KeepObservations(gym.ObservationWrapper):
+    """Shows only these entries of a flat Box. Hiding velocities makes a control task need memory."""
+
+    def __init__(self, env: gym.Env, indices: Sequence[int] = gin.REQUIRED) -> None:  # pyright: ignore
+        super().__init__(env)
+        box, self.indices = env.observation_space, list(indices)
+        if not isinstance(box, gym.spaces.Box) or len(box.shape) != 1 or not set(indices) <= set(range(box.shape[0])):
+            raise UserError(f"KeepObservations.indices = {indices} are not entries of the observation {box}.")
+        self.observation_space = gym.spaces.Box(box.low[self.indices], box.high[self.indices], dtype=box.dtype.type)  # pyright: ignore
+
+    def observation(self, observation: np.ndarray) -> np.ndarray:
+        return observation[self.indices]
+
+
+@gin.configurable
+class MaskFromInfo(gym.Wrapper):
+    """Moves `info['action_mask']`, as gymnasium's Taxi gives it, into the observation, where the agent obeys it."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        mask = gym.spaces.MultiBinary(gym.spaces.flatdim(env.action_space))
+        self.observation_space = gym.spaces.Dict({BARE: env.observation_space, LEGAL: mask})
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return {BARE: observation, LEGAL: info[LEGAL]}, info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return {BARE: observation, LEGAL: info[LEGAL]}, reward, terminated, truncated, info

@@ -1,0 +1,5 @@
+"""For `accelerate launch -m ginrl.experiments train ...`."""
+
+from .cli import main
+
+main()

@@ -1,0 +1,114 @@
+"""A phase's checkpoints: folders of safetensors and JSON that appear whole or not at all."""
+
+import hashlib
+import logging
+import re
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from ..data import UserError
+from .files import NewerFormat, read_json, sync, to_json
+
+FORMAT = 1
+KEEP = 2  # the newest, and one to fall back on
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def checkpoint_name(epoch: int) -> str:
+    return f"epoch-{epoch:06d}"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    state: dict[str, Any]
+
+    @classmethod
+    def open(cls, path: Path) -> "Checkpoint":
+        if not path.is_dir():
+            raise UserError(f"The checkpoint {path} does not exist.")
+        state = read_json(path / "state.json", FORMAT)
+        for name in ("weights", "optimizer"):
+            file = path / f"{name}.safetensors"
+            if not file.is_file() or _digest(file) != state.get("sha256", {}).get(name):
+                raise UserError(f"{file} is missing or damaged: it does not match the digest in state.json.")
+        return cls(path, state)
+
+    def weights(self) -> dict[str, Tensor]:
+        return load_file(self.path / "weights.safetensors")
+
+    def optimizer(self) -> dict[str, Tensor]:
+        return load_file(self.path / "optimizer.safetensors")
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def paths(self) -> list[Path]:
+        """Oldest first."""
+        found = [path for path in self.folder.glob("epoch-*") if re.fullmatch(r"epoch-\d+", path.name)]
+        return sorted(found, key=lambda path: int(path.name.removeprefix("epoch-")))
+
+    def at(self, epoch: int) -> Checkpoint:
+        return Checkpoint.open(self.folder / checkpoint_name(epoch))
+
+    def latest(self) -> Checkpoint | None:
+        """The newest that is whole, or None if there are none at all."""
+        paths = self.paths()
+        for path in reversed(paths):
+            try:
+                return Checkpoint.open(path)
+            except UserError as error:
+                if path == paths[0] or isinstance(error, NewerFormat):
+                    raise
+                logging.getLogger("ginrl").warning("%s Using the checkpoint before it.", error)
+        return None
+
+    def save(self, epoch: int, weights: dict[str, Tensor], optimizer: dict[str, Tensor], state: dict[str, Any]) -> None:
+        final, draft = self.folder / checkpoint_name(epoch), self.folder / ".draft"
+        try:
+            shutil.rmtree(draft, ignore_errors=True)
+            draft.mkdir(parents=True)
+            digests = {}
+            for name, tensors in (("weights", weights), ("optimizer", optimizer)):
+                file = draft / f"{name}.safetensors"
+                # Copies, since safetensors refuses tied weights.
+                save_file(
+                    {key: value.detach().to("cpu", copy=True).contiguous() for key, value in tensors.items()}, file
+                )
+                digests[name] = _digest(file)
+            (draft / "state.json").write_text(to_json({"format": FORMAT, "sha256": digests, **state}), encoding="utf-8")
+            for path in (*draft.iterdir(), draft):
+                sync(path)
+            # What stands at this epoch or later can only be damaged, or the run would have resumed from it.
+            for path in self.paths():
+                if int(path.name.removeprefix("epoch-")) >= epoch:
+                    path.replace(tempfile.mkdtemp(prefix=f"damaged-{path.name}-", dir=self.folder))
+            draft.rename(final)
+            sync(self.folder)
+        except (OSError, SafetensorError) as error:
+            shutil.rmtree(draft, ignore_errors=True)
+            raise UserError(f"Cannot write the checkpoint {final}: {error}. The one before it is intact.") from error
+
+    def prune(self) -> None:
+        """Keeps the newest few, and the best that each of them knows of."""
+        paths = self.paths()
+        keep = {path.name for path in paths[-KEEP:]}
+        for path in paths[-KEEP:]:
+            if (best := read_json(path / "state.json", FORMAT)["progress"]["best_epoch"]) is not None:
+                keep.add(checkpoint_name(best))
+        for path in paths:
+            if path.name not in keep:
+                shutil.rmtree(path)

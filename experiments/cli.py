@@ -1,0 +1,214 @@
+"""The `ginrl` command. Each command imports what it needs, so that `--help` and `configs` answer without torch."""
+
+import contextlib
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..data import UserError
+from .console import messages
+from .files import to_json
+
+Command = Callable[..., None]
+PATH = click.Path(path_type=Path)
+
+bindings_option = click.option(
+    "-b", "bindings", multiple=True, metavar="'Name.param = value'", help="Overrides all configs."
+)
+env_option = click.option("--env", help="A gymnasium id, module:id or file.py:Factory.")
+seed_option = click.option("--seed", type=click.IntRange(0), help="The run's seed.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+greedy_option = click.option("--greedy", is_flag=True, help="Take the likeliest action.")
+
+
+def run_options(command: Command) -> Command:
+    data = click.option("--data", multiple=True, metavar="PATH", help="Offline data. May be given more than once.")
+    init = click.option("--init", metavar="RUN", help="Start from this run's weights.")
+    folder = click.option("--dir", "folder", metavar="RUN", help="The run's folder. Default: under runs/.")
+    for option in (bindings_option, folder, seed_option, init, data, env_option, click.argument("configs", nargs=-1)):
+        command = option(command)
+    return command
+
+
+@contextlib.contextmanager
+def reporting(as_json: bool) -> Iterator[dict[str, Any]]:
+    """Prints what is put into the dict. Whatever else is printed meanwhile goes to stderr."""
+    result: dict[str, Any] = {}
+    with contextlib.redirect_stdout(sys.stderr), messages():
+        yield result
+    if as_json:
+        click.echo(to_json(result), nl=False)
+    else:
+        for name, value in result.items():
+            click.echo(f"{name:<20} {f'{value:.6g}' if isinstance(value, float) else value}")
+
+
+def score_table(summary: dict[str, Any]) -> str:
+    """One row per phase, under one for the offline data."""
+    phases = summary["phases"]
+    metric = "mean_return" if all("mean_return" in phase["dev"] for phase in phases.values()) else "action_nll"
+    rows = [("phase", "updates", "env steps", f"dev {metric}", f"heldout {metric}")]
+    for name, phase in phases.items():
+        scores = [
+            f"{phase[split][metric]:.4g}" if metric in phase.get(split, {}) else "-" for split in ("dev", "heldout")
+        ]
+        rows.append((name, f"{phase['updates']:,}", f"{phase['env_steps']:,}", scores[0], scores[1]))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+    data = {key: value for phase in phases.values() for key, value in phase["data"].items()}
+    lines += [f"The data's mean return: {value:.4g}" for key, value in data.items() if "offline_mean_return" in key]
+    return "\n".join([*lines, f"The run is in {summary['dir']}"])
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="ginrl")
+def cli() -> None:
+    """Pretrain a transformer agent on offline data and fine-tune it online, from one gin file."""
+
+
+@cli.command()
+@run_options
+def train(folder: str | None, **request: Any) -> None:
+    """Train, or resume the run in --dir.
+
+    Each of CONFIGS is a gin file or the name of a shipped one; later ones override earlier ones.
+    """
+    from accelerate import PartialState
+
+    from .request import Request
+    from .run import run_phases
+
+    summary = run_phases(Request(**request), folder)
+    if PartialState().is_main_process:
+        click.echo(score_table(summary))
+
+
+@cli.command()
+@run_options
+def check(folder: str | None, **request: Any) -> None:
+    """Build everything, try one forward and backward pass, and print the full config. Writes nothing."""
+    from . import run
+    from .request import Request
+
+    with contextlib.redirect_stdout(sys.stderr):
+        text, lines = run.check(Request(**request), folder)
+    click.echo(text)
+    click.echo("\n".join(lines), err=True)
+
+
+@cli.command()
+def configs() -> None:
+    """List the shipped experiments."""
+    from .config import shipped
+
+    for name, description in shipped().items():
+        click.echo(f"{name:<20} {description}")
+
+
+@cli.command()
+@click.argument("run")
+@click.option("--split", type=click.Choice(["dev", "heldout"]), default="dev", show_default=True)
+@click.option("--episodes", type=click.IntRange(1), help="Default: as many as the run's config says.")
+@greedy_option
+@env_option
+@click.option("--checkpoint", help="PHASE, [PHASE/]best, [PHASE/]last or [PHASE/]epoch-N. Default: the selected one.")
+@click.option("--video", type=PATH, help="Film the first episode, as .mp4 or .gif.")
+@bindings_option
+@json_option
+def evaluate(run: str, env: str | None, bindings: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Score a run's checkpoint on a fixed list of episodes."""
+    from . import playback
+    from .request import Request
+
+    with reporting(as_json) as result:
+        result.update(playback.evaluate(run, Request(bindings=bindings, env=env), **options))
+
+
+@cli.command()
+@click.argument("sources", nargs=-1, metavar="(RUN | CONFIG...)")
+@click.option("--policy", help="'random', or one of the task's scripted policies.")
+@env_option
+@click.option("--episodes", type=click.IntRange(1), required=True)
+@click.option("--out", type=PATH, required=True, help="A new folder.")
+@greedy_option
+@seed_option
+@bindings_option
+@json_option
+def collect(
+    sources: tuple[str, ...], policy: str | None, episodes: int, out: Path, greedy: bool, as_json: bool, **request: Any
+) -> None:
+    """Record episodes of a run's policy, or of --policy, as a dataset."""
+    from . import playback
+    from .request import Request
+
+    if policy is None and (len(sources) != 1 or not Path(sources[0]).is_dir()):
+        raise UserError("Name one run's folder, or configs and --policy NAME.")
+    run, configs = (sources[0], ()) if policy is None else (None, sources)
+    with reporting(as_json) as result:
+        result.update(playback.collect(run, Request(configs, **request), policy, episodes, out, greedy))
+
+
+@cli.command("import")
+@click.argument("policy", type=PATH)
+@click.argument("configs", nargs=-1, required=True)
+@env_option
+@click.option("--dir", "folder", metavar="RUN", required=True, help="A new folder.")
+@bindings_option
+def import_(policy: Path, folder: str, **request: Any) -> None:
+    """Make a run of an AMAGO state dict, whose model CONFIGS describe."""
+    from .amago import import_policy
+    from .request import Request
+
+    click.echo(score_table(import_policy(policy, Request(**request), folder)))
+
+
+@cli.group()
+def data() -> None:
+    """Inspect and convert datasets."""
+
+
+def _dataset(path: str, bindings: tuple[str, ...]) -> Any:
+    from ..data import OfflineDataset
+    from . import config
+
+    with config.load([], bindings).active():
+        return OfflineDataset(path=path)
+
+
+@data.command()
+@click.argument("path")
+@bindings_option
+@json_option
+def info(path: str, bindings: tuple[str, ...], as_json: bool) -> None:
+    """Show a dataset's format, spaces, size, mean return and endings."""
+    from ..data import describe
+
+    with reporting(as_json) as result:
+        result.update(describe(_dataset(path, bindings)))
+
+
+@data.command()
+@click.argument("path")
+@click.argument("out", type=PATH)
+@bindings_option
+@json_option
+def convert(path: str, out: Path, bindings: tuple[str, ...], as_json: bool) -> None:
+    """Write a dataset in ginrl's own format, into the new folder OUT."""
+    from ..data import convert
+
+    with reporting(as_json) as result:
+        result.update(convert(_dataset(path, bindings), out))
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # unwinds, which stops the workers
+    try:
+        cli(prog_name="ginrl")
+    except (UserError, OSError) as error:
+        # gin adds its own call stack to the text of an error from a constructor.
+        click.echo("Error: " + str(error).split("\n  In call to configurable")[0], err=True)
+        sys.exit(2)

@@ -1,0 +1,34 @@
+"""Where ginrl's messages go: the terminal, above any progress bar, and a run's log.txt."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tqdm import tqdm
+
+
+class Terminal(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(("Warning: " if record.levelno >= logging.WARNING else "") + self.format(record), sys.stderr)
+
+
+@contextmanager
+def messages(log: Path | None = None, quiet: bool = False) -> Iterator[None]:
+    """The terminal is left to a program that has set up logging itself. `quiet` keeps warnings only."""
+    logger = logging.getLogger("ginrl")
+    handlers: list[logging.Handler] = [] if logger.hasHandlers() else [Terminal()]
+    if log:
+        handlers.append(logging.FileHandler(log, encoding="utf-8"))
+        handlers[-1].setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    level = logger.level
+    logger.setLevel(logging.WARNING if quiet else level or logging.INFO)
+    logger.handlers += handlers
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+        for handler in handlers:
+            logger.removeHandler(handler)
+            handler.close()

@@ -1,0 +1,51 @@
+"""Scores a policy on a fixed list of scenarios, each played to its end."""
+
+import logging
+from collections.abc import Sequence
+from itertools import islice
+
+import numpy as np
+from tqdm import tqdm
+
+from ..agent.learner import Policy
+from ..data import UserError
+from ..data.dataset import Split
+from ..envs.scenarios import Episode, FixedScenarios, Scenario
+from ..envs.task import Task
+from .collector import Collector
+from .engine import Engine
+
+
+def summarize(task: Task, episodes: Sequence[Episode]) -> dict[str, float]:
+    values: dict[str, list[float]] = {}
+    for episode in episodes:
+        for name, value in task.metrics(episode).items():
+            values.setdefault(name, []).append(value)
+    spread = {"std_return": float(np.std(values["return"]))} if "return" in values else {}
+    return {"episodes": len(episodes), **{f"mean_{name}": float(np.mean(v)) for name, v in values.items()}, **spread}
+
+
+def first_scenarios(task: Task, split: Split, count: int, seed: int = 0) -> list[Scenario]:
+    source = task.scenarios(split)
+    source.begin_epoch(np.random.default_rng(seed))
+    scenarios = [scenario for scenario in islice(iter(source.next, None), count) if scenario]
+    if not scenarios:
+        raise UserError(f"{task.name} has no '{split}' scenarios.")
+    return scenarios
+
+
+def score_policy(
+    policy: Policy, task: Task, collector: Collector, engine: Engine, split: Split, count: int, greedy: bool
+) -> dict[str, float]:
+    """The ranks share the list, and all get the result."""
+    share = first_scenarios(task, split, count)[engine.rank :: engine.ranks]
+    with tqdm(total=len(share), desc=split, leave=False, delay=2, disable=None if engine.writes else True) as bar:
+        rollout = collector.run(policy, FixedScenarios(share), greedy=greedy, on_episode=lambda _: bar.update())
+    # Sorted, so that the sums round alike however the episodes were spread.
+    episodes = sorted(engine.gather(rollout.episodes), key=lambda episode: episode.scenario.seed)
+    metrics = summarize(task, episodes)
+    if capped := sum(episode.capped for episode in episodes):
+        warning = "%d of %d %s episodes had not ended after %d steps (Experiment.max_eval_steps), and were stopped."
+        logging.getLogger("ginrl").warning(warning, capped, len(episodes), split, collector.max_episode_steps)
+        metrics["capped_episodes"] = capped
+    return metrics

@@ -1,0 +1,124 @@
+"""An Experiment turns its settings into parts: spaces, a dataset, a learner, an optimiser and collectors."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import gin
+import numpy as np
+
+from ..agent.learner import Learner, Setup
+from ..data import Dataset, MixtureOfDatasets, Sampling, Spaces, Storage, UserError
+from ..data.dataset import Split
+from ..envs import GymTask, Task
+from ..envs.pool import AsyncPool, Binding, Pool, SyncPool
+from ..envs.vector import VectorPool
+from .collector import Collector
+from .engine import Engine
+from .optim import Optim
+from .settings import Settings
+from .weights import freeze
+
+
+@gin.configurable
+@dataclass(eq=False)
+class Experiment(Settings):
+    """One phase of a run."""
+
+    def __post_init__(self) -> None:
+        if self.save_trajs_as == "traj":
+            raise UserError(
+                "Experiment.save_trajs_as = 'traj' writes pickles, which can run code when they are read. "
+                "Use 'npz' or 'npz-compressed'."
+            )
+        if self.task is None and (default := GymTask()).env_id is not None:
+            self.task = default
+        self.data: Dataset = self.dataset or MixtureOfDatasets()
+
+    @property
+    def task_script(self) -> str | None:
+        """'random' needs no help from the task."""
+        return None if self.script == "random" else self.script
+
+    def require_task(self, purpose: str) -> Task:
+        if self.task is None:
+            raise UserError(f"There is no environment to {purpose}. Give --env, or bind Experiment.task.")
+        return self.task
+
+    def find_spaces(self) -> Spaces:
+        """The environment's, or without one the data's."""
+        if self.task is not None:
+            if self.task_script and self.env_mode == "already_vectorized":
+                raise UserError("Experiment.script needs env_mode = 'async' or 'sync'.")
+            return self.task.spaces(self.task_script, self.env_mode == "already_vectorized")
+        if (spaces := self.data.spaces()) is None:
+            raise UserError("There is neither an environment nor data. Give --env, --data or both.")
+        if self.collects:
+            raise UserError(
+                "There is no environment to collect in. Give --env; or train on the data alone, with the config "
+                "'offline' or Experiment.train_timesteps_per_epoch = 0."
+            )
+        return spaces
+
+    def storage(self, spaces: Spaces, buffer: Path, scratch: Path, writes: bool, cache: dict[Any, Any]) -> Storage:
+        may_delete = self.has_replay_buffer_rights and self.has_dset_edit_rights
+        compress, hold_out = self.save_trajs_as == "npz-compressed", self.task is None
+        return Storage(spaces, buffer, scratch, self.dset_max_size, may_delete, compress, writes, hold_out, cache)
+
+    def make_learner(self, spaces: Spaces, engine: Engine | None = None) -> Learner:
+        """Without an engine: on the CPU, in float32."""
+        setup = Setup(
+            spaces,
+            self.data,
+            self.tstep_encoder_type,
+            self.traj_encoder_type,
+            Sampling(self.max_seq_len, self.padded_sampling, self.sample_by_length),
+            self.batch_size,
+            self.batches_per_update,
+            self.updates_per_epoch,
+            self.start_learning_at_epoch,
+            self.critic_loss_weight,
+            self.local_time_optimizer,
+        )
+        if engine:
+            setup = replace(setup, device=engine.device, autocast=engine.autocast)
+        learner = self.agent_type(setup).to(setup.device)
+        freeze(learner, self.freeze)
+        return learner
+
+    def make_optim(self, learner: Learner, engine: Engine) -> Optim:
+        return Optim(learner, engine, self.learning_rate, self.lr_warmup_steps, self.l2_coeff, self.grad_clip)
+
+    def piece_length(self, rng: np.random.Generator) -> float:
+        """Staggered cuts keep the same step indices from always landing on a piece's edge."""
+        if self.traj_save_len is None:
+            return math.inf
+        spread = self.max_seq_len if self.stagger_traj_file_lengths else 0
+        return int(rng.integers(max(self.traj_save_len - spread, 1), self.traj_save_len + spread + 1))
+
+    @contextmanager
+    def collector(
+        self,
+        split: Split,
+        spaces: Spaces,
+        bindings: Sequence[Binding],
+        script: str | None = None,
+        piece_length: Callable[[], float] | None = None,
+        capped: bool = True,
+    ) -> Iterator[Collector]:
+        task, size = self.require_task("play in"), self.parallel_actors
+        pool: Pool
+        if self.env_mode == "async":
+            workers = self.env_workers or os.cpu_count() or 1
+            pool = AsyncPool(task, split, script, spaces, size, workers, self.env_timeout, bindings)
+        elif self.env_mode == "sync":
+            pool = SyncPool(task, split, script, spaces, size)
+        else:
+            pool = VectorPool(task, split, spaces, size)
+        with closing(pool):
+            cap = self.max_eval_steps if capped else None
+            yield Collector(pool, spaces, task.name, piece_length, cap, self.env_restarts)

@@ -1,0 +1,55 @@
+"""Writes that a crash cannot tear, and reads that check a format's version."""
+
+import json
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from ..data import UserError
+
+
+def sync(path: Path) -> None:
+    """Forces a file, or a folder's list of names, to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_atomically(path: Path, text: str) -> None:
+    draft = path.with_name(f".{path.name}.draft")
+    draft.write_text(text, encoding="utf-8")
+    sync(draft)
+    draft.replace(path)
+
+
+def to_json(value: Any, indent: int | None = 2) -> str:
+    """Strict JSON: NaN and infinity become null."""
+
+    def finite(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: finite(part) for key, part in item.items()}
+        if isinstance(item, list | tuple):
+            return [finite(part) for part in item]
+        return None if isinstance(item, float) and not math.isfinite(item) else item
+
+    return json.dumps(finite(value), indent=indent) + "\n"
+
+
+class NewerFormat(UserError):
+    """Not damage: nothing may be set aside or overwritten because of it."""
+
+
+def read_json(path: Path, known_format: int) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_text(encoding="utf-8-sig"))
+        newer = content["format"] > known_format
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise UserError(f"{path} is missing or damaged: {error!r}") from error
+    if newer:
+        raise NewerFormat(
+            f"{path} has format {content['format']}, and this ginrl reads up to {known_format}. Upgrade it."
+        )
+    return content

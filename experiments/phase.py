@@ -1,0 +1,208 @@
+"""The training loop: one Experiment, from its incoming weights to its selected checkpoint."""
+
+import logging
+import time
+import zlib
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from ..agent.learner import Learner, Policy
+from ..agent.policy import RandomPolicy
+from ..data import Trajectory, UserError
+from ..data.dataset import Split
+from ..envs.pool import Binding
+from .checkpoints import Checkpoint, checkpoint_name
+from .collector import Collector
+from .engine import Engine
+from .evaluation import score_policy, summarize
+from .experiment import Experiment
+from .folder import RunFolder
+from .journal import Journal, Progress
+from .tracking import JsonLines, Tracker
+from .weights import load_weights
+
+
+@dataclass
+class Context:
+    """What the phases of a run share."""
+
+    folder: RunFolder
+    engine: Engine
+    seed: int
+    bindings: Sequence[Binding]
+    trackers: list[Tracker] = field(default_factory=list)
+    cache: dict[Any, Any] = field(default_factory=dict)
+
+
+class Phase:
+    def __init__(self, name: str, experiment: Experiment, context: Context) -> None:
+        self.name, self.settings, self.context, self.engine = name, experiment, context, context.engine
+        self.task, self.dataset, self.spaces = experiment.task, experiment.data, experiment.find_spaces()
+        torch.manual_seed(context.seed)  # the same first weights on every rank
+        self.learner = experiment.make_learner(self.spaces, self.engine)
+        self.optim = experiment.make_optim(self.learner, self.engine)
+        self.checkpoints = context.folder.checkpoints(name)
+        self.scenarios = self.task.scenarios("train") if self.task else None
+        self.progress, self._rng = Progress(), np.random.default_rng(0)
+        self.journal = Journal(name, self.progress, context.trackers)
+        self._collectors: dict[Split, Collector] = {}
+        self._pools = ExitStack()
+
+    def run(self, before: Checkpoint | None, initialise: Callable[[Learner], None]) -> dict[str, Any]:
+        """Trains or resumes, and returns the phase's summary. `before` is the last checkpoint of the phase before."""
+        settings, progress = self.settings, self.progress
+        with self._pools:
+            if not self._restore(before):
+                initialise(self.learner)
+                self._validate()  # the incoming weights are the first candidate
+                self.save()
+            with self._bar(range(progress.epoch, settings.epochs), "epoch", settings.epochs, progress.epoch) as epochs:
+                for epoch in epochs:
+                    started = time.perf_counter()
+                    self._begin(epoch)
+                    fresh, played = self._collect(epoch)
+                    collected = time.perf_counter()
+                    self._learn(fresh)
+                    progress.epoch += 1
+                    seconds = {"collect": collected - started, "learn": time.perf_counter() - collected}
+                    self.journal.log(train=played, data=self.dataset.metrics(), seconds=seconds)
+                    last = progress.epoch == settings.epochs
+                    if last or progress.epoch % settings.val_interval == 0:
+                        self._validate()
+                    if last or progress.epoch % settings.ckpt_interval == 0 or progress.best_epoch == progress.epoch:
+                        self.save()
+            return self._conclude()
+
+    def _bar(self, items: Any, unit: str, total: int, initial: int = 0, **options: Any) -> Any:
+        hidden = None if self.engine.writes else True  # None: shown on a terminal
+        return tqdm(items, self.name, total, unit=unit, initial=initial, disable=hidden, **options)
+
+    def _restore(self, before: Checkpoint | None) -> bool:
+        latest, folder = self.checkpoints.latest(), self.context.folder
+        if latest:
+            load_weights(self.learner, latest.weights(), str(latest.path))
+            self.optim.load(latest.optimizer())
+            self.learner.resume(latest.state["learner"])
+            vars(self.progress).update(latest.state["progress"])
+        elif before:
+            counts = before.state["progress"]
+            self.progress.env_steps, self.progress.updates = counts["env_steps"], counts["updates"]
+        # A phase that is over only reads: later phases have added to the buffer since.
+        writes = self.engine.writes and not (latest and self.progress.epoch >= self.settings.epochs)
+        storage = self.settings.storage(self.spaces, folder.buffer, folder.scratch, writes, self.context.cache)
+        source = latest or before
+        self.dataset.open(storage, source.state["dataset"] if source else None)
+        self.engine.barrier()  # every rank has read the folder before one changes it
+        if self.engine.writes:
+            JsonLines(folder.metrics).rewind(self.name, self.progress.records)
+        return latest is not None
+
+    def _begin(self, epoch: int) -> None:
+        """Chance is a function of the seed, phase, epoch and rank, so a checkpoint needs no generator's state."""
+        self._rng = np.random.default_rng([self.context.seed, zlib.crc32(self.name.encode()), epoch, self.engine.rank])
+        torch.manual_seed(self._rng.integers(2**63))
+        for_learner, for_scenarios = self._rng.spawn(2)
+        self.learner.begin_epoch(epoch, for_learner)
+        self.dataset.begin_epoch(epoch)
+        if self.scenarios:
+            self.scenarios.begin_epoch(for_scenarios)
+
+    def _collector(self, split: Split, script: str | None) -> Collector:
+        if split not in self._collectors:
+            pieces = (lambda: self.settings.piece_length(self._rng)) if split == "train" else None
+            made = self.settings.collector(split, self.spaces, self.context.bindings, script, pieces, split != "train")
+            self._collectors[split] = self._pools.enter_context(made)
+        return self._collectors[split]
+
+    def _policy(self, scripted: bool, explore: bool, seed: int) -> Policy:
+        """A task's script ignores the random actions that it is sent."""
+        if scripted:
+            return RandomPolicy(self.spaces, seed)
+        return self.learner.policy(explore, self.settings.parallel_actors, seed)
+
+    def _collect(self, epoch: int) -> tuple[list[Trajectory], dict[str, float]]:
+        """Every rank gets every rank's experience."""
+        settings, progress = self.settings, self.progress
+        if not (self.task and self.scenarios and settings.collects) or epoch < settings.start_collecting_at_epoch:
+            return [], {}
+        collector = self._collector("train", settings.task_script)
+        policy = self._policy(settings.script is not None, True, int(self._rng.integers(2**63)))
+        rollout = collector.run(policy, self.scenarios, settings.train_timesteps_per_epoch, settings.greedy(True))
+        if epoch + 1 == settings.epochs or (epoch + 1) % (settings.force_reset_train_envs_every or np.inf) == 0:
+            rollout.trajectories += collector.abandon()
+        rollouts = self.engine.gather([rollout])
+        fresh = [trajectory for part in rollouts for trajectory in part.trajectories]
+        episodes = [episode for part in rollouts for episode in part.episodes]
+        progress.env_steps += sum(part.steps for part in rollouts)
+        progress.episodes += len(episodes)
+        progress.total_return += sum(episode.total_reward for episode in episodes)
+        if settings.script is not None:
+            self.dataset.add(fresh, protected=True)
+            fresh = []
+        return fresh, summarize(self.task, episodes)
+
+    def _learn(self, fresh: list[Trajectory]) -> None:
+        settings, updates = self.settings, self.learner.learn(fresh, self.optim)
+        for metrics in self._bar(updates, "update", settings.updates_per_epoch, leave=False, delay=3):
+            self.journal.note_update(metrics)
+            if len(self.journal.pending) * settings.batches_per_update >= settings.log_interval:
+                self.journal.log_updates(self.optim.skipped())
+        self.journal.log_updates(self.optim.skipped())
+
+    def _score(self, split: Split, count: int) -> dict[str, float]:
+        settings = self.settings
+        if self.task is None:
+            metrics = self.learner.validate(split)
+        else:
+            scripted = settings.script is not None and not settings.learns  # then the script is all there is to score
+            collector = self._collector(split, settings.task_script if scripted else None)
+            policy = self._policy(scripted, False, self.engine.rank)
+            metrics = score_policy(policy, self.task, collector, self.engine, split, count, settings.greedy(False))
+        self.journal.log(**{split: metrics})
+        shown = "mean_return" if "mean_return" in metrics else next(iter(metrics))
+        place = f"{self.name}, epoch {self.progress.epoch}" if split == "dev" else self.name
+        logging.getLogger("ginrl").info("%s: %s %s %.4g", place, split, shown, metrics[shown])
+        return metrics
+
+    def _validate(self) -> None:
+        progress = self.progress
+        progress.dev = self._score("dev", self.settings.dev_episodes)
+        # Losses do not rank policies, so without an environment the latest counts as the best. So it does on a tie.
+        score = self.task.score(progress.dev) if self.task and self.settings.select == "best" else 0.0
+        if score is not None and (progress.best_score is None or score >= progress.best_score):
+            progress.best_epoch, progress.best_score = progress.epoch, score
+
+    def save(self) -> None:
+        state = {"progress": asdict(self.progress), "learner": self.learner.progress(), "dataset": self.dataset.state()}
+        if self.engine.writes:
+            state["spaces"] = self.spaces.to_json()
+            self.checkpoints.save(self.progress.epoch, self.learner.state_dict(), self.optim.state(), state)
+            self.checkpoints.prune()
+        self.dataset.commit()
+        self.engine.barrier()
+
+    def _conclude(self) -> dict[str, Any]:
+        progress = self.progress
+        if progress.best_epoch is None:
+            raise UserError(f"The task rejected every checkpoint of the phase '{self.name}' on its dev metrics.")
+        selected = self.checkpoints.at(progress.best_epoch)
+        summary = {
+            "checkpoint": f"{self.name}/checkpoints/{checkpoint_name(progress.best_epoch)}",
+            "epochs": progress.epoch,
+            "env_steps": progress.env_steps,
+            "updates": progress.updates,
+            "data": self.dataset.metrics(),
+            "dev": selected.state["progress"]["dev"],
+        }
+        if progress.episodes:
+            summary["train"] = {"episodes": progress.episodes, "mean_return": progress.total_return / progress.episodes}
+        if self.settings.score_heldout:
+            load_weights(self.learner, selected.weights(), str(selected.path))
+            summary["heldout"] = self._score("heldout", self.settings.heldout_episodes)
+        return summary

@@ -1,0 +1,122 @@
+"""Plays a stored run or a scripted policy again: to score it, film it, or record its episodes as a dataset."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gin
+from tqdm import tqdm
+
+from ..agent.learner import Learner
+from ..agent.policy import RandomPolicy
+from ..data import Spaces, UserError, save_trajectory
+from ..data.dataset import Split
+from ..envs.pool import Binding
+from ..envs.scenarios import FixedScenarios
+from .acting import TrainedPolicy
+from .console import messages
+from .engine import Engine
+from .evaluation import first_scenarios, score_policy, summarize
+from .experiment import Experiment
+from .folder import RunFolder
+from .request import PathLike, Request
+from .run import started
+from .video import film
+from .weights import load_weights
+
+EPISODES_IN_MEMORY = 256
+
+
+@dataclass
+class Player:
+    experiment: Experiment
+    engine: Engine
+    spaces: Spaces
+    bindings: list[Binding]
+    seed: int
+    learner: Learner | None = None
+    checkpoint: str | None = None
+
+
+@contextmanager
+def _stored(run: PathLike, request: Request, wanted: str | None) -> Iterator[Player]:
+    folder = RunFolder(run)
+    phase, checkpoint = folder.find(wanted)
+    config = request.load(folder)
+    with messages(), started(config) as (settings, engine), gin.config_scope([phase]):
+        experiment = Experiment(script=None)
+        experiment.require_task("play this run in")
+        spaces, trained = experiment.find_spaces(), Spaces.from_json(checkpoint.state["spaces"])
+        if _layout(spaces) != _layout(trained):
+            raise UserError(f"The environment has {spaces}, but the run {folder.path} was trained on {trained}.")
+        learner = experiment.make_learner(spaces, engine)
+        load_weights(learner, checkpoint.weights(), str(checkpoint.path))
+        name = str(checkpoint.path.relative_to(folder.path))
+        yield Player(experiment, engine, spaces, config.for_workers(), settings.seed, learner, name)
+
+
+@contextmanager
+def _scripted(request: Request, script: str) -> Iterator[Player]:
+    config = request.load()
+    with messages(), started(config) as (settings, engine), gin.config_scope([settings.phases[-1]]):
+        experiment = Experiment(script=script)
+        experiment.require_task("collect in")
+        yield Player(experiment, engine, experiment.find_spaces(), config.for_workers(), settings.seed)
+
+
+def _layout(spaces: Spaces) -> tuple[Any, ...]:
+    """What a network depends on. Bounds may differ."""
+    return spaces.shapes, spaces.actions.kind, spaces.actions.sizes, spaces.actions.shape
+
+
+def evaluate(
+    run: PathLike,
+    request: Request,
+    split: Split = "dev",
+    episodes: int | None = None,
+    greedy: bool = False,
+    checkpoint: str | None = None,
+    video: Path | None = None,
+) -> dict[str, Any]:
+    """Greedy if asked, or unless the run's config says otherwise. Writes nothing into the run."""
+    with _stored(run, request, checkpoint) as player:
+        experiment, learner, task = player.experiment, player.learner, player.experiment.require_task("score in")
+        assert learner is not None
+        greedy = greedy or experiment.greedy(training=False)
+        count = episodes or (experiment.dev_episodes if split == "dev" else experiment.heldout_episodes)
+        if video:
+            policy = TrainedPolicy(learner.policy(explore=False), player.spaces)
+            film(policy, task, split, greedy, experiment.max_eval_steps, video)
+        with experiment.collector(split, player.spaces, player.bindings) as collector:
+            policy = learner.policy(False, experiment.parallel_actors, player.engine.rank)
+            metrics = score_policy(policy, task, collector, player.engine, split, count, greedy)
+        return {"checkpoint": player.checkpoint, "split": split, "greedy": greedy, **metrics}
+
+
+def collect(
+    run: PathLike | None, request: Request, script: str | None, episodes: int, out: Path, greedy: bool = False
+) -> dict[str, Any]:
+    """Writes one .npz per episode, of training scenarios, played by a stored run or else by a script."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise UserError(f"{out} exists and is not an empty folder. Give --out a new one.")
+    with _scripted(request, script or "random") if run is None else _stored(run, request, None) as player:
+        experiment, spaces, task = player.experiment, player.spaces, player.experiment.require_task("collect in")
+        policy = RandomPolicy(spaces, player.seed)
+        if player.learner:
+            policy = player.learner.policy(False, experiment.parallel_actors, player.seed)
+        scenarios, played = first_scenarios(task, "train", episodes, player.seed), []
+        made = experiment.collector("train", spaces, player.bindings, experiment.task_script, lambda: math.inf)
+        with made as collector, tqdm(total=len(scenarios), unit="episode", disable=None) as bar:
+            for start in range(0, len(scenarios), EPISODES_IN_MEMORY):
+                share = FixedScenarios(scenarios[start : start + EPISODES_IN_MEMORY])
+                rollout = collector.run(policy, share, greedy=greedy, on_episode=lambda _: bar.update())
+                out.mkdir(parents=True, exist_ok=True)
+                for number, trajectory in enumerate(rollout.trajectories, start):
+                    trajectory.episode = number
+                    path = out / f"episode-{number:06d}.npz"
+                    save_trajectory(path, trajectory, spaces, experiment.save_trajs_as == "npz-compressed")
+                played += rollout.episodes
+        return {"out": str(out), **summarize(task, played), "capped_episodes": sum(e.capped for e in played)}

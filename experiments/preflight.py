@@ -1,0 +1,93 @@
+"""Builds and tries every phase before any trains, so that a mistake in the last is not found hours later."""
+
+import logging
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import gin
+import numpy as np
+import torch
+
+from ..agent.learner import Learner
+from ..data import Batch, Spaces, Timesteps, Trajectory, UserError, Window
+from ..data.spaces import ILLEGAL
+from .config import Config
+from .experiment import Experiment
+from .phase import Context
+from .weights import load_weights
+
+
+@dataclass
+class Findings:
+    fingerprints: dict[str, str] = field(default_factory=dict)
+    lines: list[str] = field(default_factory=list)  # one per phase, for the user
+
+
+def made_up_episode(spaces: Spaces, steps: int = 4) -> Trajectory:
+    observations = {}
+    for key, leaf in spaces.leaves.items():
+        leaf.seed(0)
+        # Clipped, since a Box may have bounds near float32's largest.
+        samples = np.clip(np.array([leaf.sample() for _ in range(steps + 1)], np.float64), -255, 255)
+        observations[key] = (samples * (key != ILLEGAL)).astype(spaces.dtypes[key])
+    actions = spaces.actions.decode(spaces.actions.random(np.random.default_rng(0), steps))
+    return Trajectory(observations, actions, np.ones(steps, np.float32), terminated=True)
+
+
+def rehearse(learner: Learner, experiment: Experiment, spaces: Spaces, context: Context) -> None:
+    """Two steps of acting, then a forward and backward pass."""
+    episode = made_up_episode(spaces)
+    batch, policy = Batch.pack([Window(episode, 0, len(episode))], spaces), learner.policy(explore=False, slots=2)
+    try:
+        for row in (0, 1):
+            rows = Timesteps(batch.observations, batch.rl2, batch.time, batch.illegal)
+            policy.act(np.arange(2), rows.map(lambda array, row=row: array[[row, row]]), greedy=True)
+        experiment.make_optim(learner, context.engine).gradient([learner.rehearse(episode)])
+    except (RuntimeError, LookupError, TypeError, ValueError) as error:
+        library = str(Path(torch.__file__).parent)
+        frame = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(library)][-1]
+        raise UserError(
+            f"A trial pass through the networks failed at {frame.filename}, line {frame.lineno}: {error!r}\n"
+            f"An encoder gets one row per step, shaped as in {spaces.inputs}, and rl2 of width {spaces.rl2_width}."
+        ) from error
+
+
+def preflight(
+    config: Config, phases: Sequence[str], context: Context, initialise: Callable[[Learner], None] | None
+) -> Findings:
+    findings, folder = Findings(), context.folder
+    weights: dict[str, torch.Tensor] | None = None
+    has_experience = any(path.is_file() for path in folder.buffer.rglob("*"))
+    for name in phases:
+        with gin.config_scope([name]):
+            experiment = Experiment()
+            spaces = experiment.find_spaces()
+            # The buffer is left for the phase itself to read.
+            experiment.data.open(
+                experiment.storage(spaces, folder.scratch / "none", folder.scratch, False, context.cache)
+            )
+            findings.fingerprints |= experiment.data.fingerprints()
+            has_experience |= experiment.collects
+            if experiment.learns and not (has_experience or experiment.data.steps()):
+                raise UserError(
+                    f"The phase '{name}' has nothing to learn from: it collects nothing, and there is no data. "
+                    "Give --data, or learn from the environment alone with the config 'online'."
+                )
+            learner = experiment.make_learner(spaces, context.engine)
+            if weights is not None:
+                load_weights(learner, weights, f"the phase before '{name}'")
+            elif initialise:
+                initialise(learner)
+            weights = {key: value.clone() for key, value in learner.state_dict().items()}
+            rehearse(learner, experiment, spaces, context)
+        trained = sum(parameter.numel() for parameter in learner.parameters() if parameter.requires_grad)
+        findings.lines.append(
+            f"{name}: {trained:,} trained parameters; {spaces}; {experiment.data.steps():,} stored steps"
+        )
+    if unused := config.unused():
+        logging.getLogger("ginrl").warning(
+            "This run builds nothing that these bindings apply to: %s", ", ".join(unused)
+        )
+    return findings
