@@ -116,7 +116,7 @@ def _describe(space: spaces.Space) -> dict[str, Any]:
         return {"type": "MultiBinary", "shape": list(space.shape)}
     assert isinstance(space, spaces.Box)
     # Bounds are text, since JSON has no infinity; a uniform bound is written once.
-    low, high = ([str(x) for x in (b.flat[:1] if (b == b.flat[0]).all() else b.flat)] for b in (space.low, space.high))
+    low, high = ([str(x) for x in (b.flat[:1] if (b == b.flat[:1]).all() else b.flat)] for b in (space.low, space.high))
     return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), "low": low, "high": high}
 
 

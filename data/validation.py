@@ -20,6 +20,10 @@ def leaves(nested: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
         yield prefix or BARE, nested
 
 
+def field_name(key: str) -> str:
+    return "observations" if key == BARE else f"observations/{key}"
+
+
 def rows_of(where: str, field: str, values: Any) -> np.ndarray:
     """`values` as a numeric array with a first axis."""
     try:
@@ -88,7 +92,7 @@ def validated(
 
     flat = {}
     for key, values in leaves(observations):
-        array = finite(where, "observations" if key == BARE else f"observations/{key}", values, first_row)
+        array = finite(where, field_name(key), values, first_row)
         if key in flat:
             raise UserError(f"{where}: two parts of the observations are both '{key}'. Rename one.")
         flat[ILLEGAL if key == LEGAL else key] = array == 0 if key == LEGAL else array

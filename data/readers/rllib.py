@@ -93,7 +93,8 @@ def _batch(where: str, line: str) -> dict[str, Any]:
     if not isinstance(batch["rewards"], list):
         batch = {name: _one_row(value) for name, value in batch.items()}
     for name in REQUIRED:
-        if isinstance(batch[name], str) or isinstance(batch[name], list) and str in map(type, batch[name][:1]):
+        first = batch[name][0] if isinstance(batch[name], list) and batch[name] else batch[name]
+        if isinstance(first, str) and len(first) > 32:  # shorter text is a word or a quoted number
             raise pickled(
                 where,
                 f"the compressed column '{name}'",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..errors import UserError
-from ..validation import finite
+from ..validation import field_name, finite
 
 Observations = dict[str, np.ndarray]
 
@@ -23,8 +23,8 @@ def unbroken(
     steps = len(next(iter(observations.values())))
     breaks = np.zeros(steps - 1, bool)
     for key in observations:
-        now = finite(where, f"observations/{key}", observations[key], first_row)
-        then = finite(where, f"next_observations/{key}", following[key], first_row)
+        now = finite(where, field_name(key), observations[key], first_row)
+        then = finite(where, f"next_{field_name(key)}", following[key], first_row)
         same = then[:-1] == now[1:]
         if not same.all():
             same = np.isclose(then[:-1], now[1:], rtol=1e-6)  # the two may be stored at different precisions

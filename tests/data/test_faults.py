@@ -284,6 +284,7 @@ def test_zip_bombs(tmp_path, member, method, message):
         ("a.bin", b"PAR1....", "Parquet"),
         ("a.json", b'{"obs": [1, 2', "line 1 is not whole JSON"),
         ("a.json", b'{"lr": 1}', "not RLlib data"),
+        ("a.json", b'{"obs": 0, "new_obs": 0, "actions": "1", "rewards": 0, "dones": 1}', "Store numbers"),
         ("a.json", b'{"policy_batches": {}}', "MultiAgentBatch"),
     ],
 )

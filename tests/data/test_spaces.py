@@ -16,6 +16,7 @@ ODD_BOXES = [
     Box(np.float32([-np.inf, 0.1]), np.float32([np.finfo(np.float32).max, np.inf])),
     Box(np.iinfo(np.int64).min, np.iinfo(np.int64).max, (2,), np.int64),
     Box(-1, 1, (), np.float32),
+    Box(-1, 1, (0,), np.float32),
     MultiDiscrete([2, 3], dtype=np.int32),
     Discrete(4, dtype=np.int32),
 ]
