@@ -54,9 +54,14 @@ class Layer(nn.Module):
         self.activation = make_activation(activation)
         self.dropout_qkv, self.dropout_ff = make_dropout(dropout_qkv), make_dropout(dropout_ff)
 
-    def forward(self, x: Tensor, attend: Callable[[Tensor], Tensor]) -> Tensor:
-        """x: (N, d_model); attend: (N, 3, heads, head width) -> (N, heads, head width)"""
-        heads = attend(self.dropout_qkv(self.qkv(self.norm1(x))).view(len(x), 3, self.n_heads, -1))
+    def forward(self, x: Tensor, turns: Tensor | None, attend: Callable[[Tensor], Tensor]) -> Tensor:
+        """x: (N, d_model); turns: (N, 3, 1, head width / 2), complex, for rotary positions;
+        attend: (N, 3, heads, head width) -> (N, heads, head width)"""
+        qkv = self.dropout_qkv(self.qkv(self.norm1(x))).view(len(x), 3, self.n_heads, -1)
+        if turns is not None:
+            pairs = torch.view_as_complex(qkv.float().unflatten(-1, (-1, 2)))
+            qkv = torch.view_as_real(pairs * turns).flatten(-2).to(qkv.dtype)
+        heads = attend(qkv)
         if self.head_scale is not None:
             heads = heads * self.head_scale.to(heads.dtype)
         x = x + self.norm2(self.out(heads.flatten(1)))
@@ -65,7 +70,8 @@ class Layer(nn.Module):
 
 @gin.configurable
 class TformerTrajEncoder(TrajEncoder):
-    """A causal transformer with sinusoidal positions of the episode's step index.
+    """A causal transformer. 'sinusoidal' positions add the episode's step index to the input. 'rotary' ones (Su et
+    al., arXiv 2104.09864) show attention only how far apart two steps are, which holds past the data's longest episode.
 
     Acting keeps the last `max_seq_len` keys and values: a full pass at first, then one with that sliding window.
     """
@@ -92,6 +98,7 @@ class TformerTrajEncoder(TrajEncoder):
         head_scaling: bool = True,
         attention_type: Callable[..., VanillaAttention] = FlashAttention,
         qkv_init: Literal["default", "xavier"] = "default",
+        position: Literal["sinusoidal", "rotary"] = "sinusoidal",
     ) -> None:
         super().__init__()
         if not causal:
@@ -100,9 +107,12 @@ class TformerTrajEncoder(TrajEncoder):
             raise UserError(f"TformerTrajEncoder.n_heads = {n_heads} leaves no width to a head: d_model is {d_model}.")
         if qkv_init == "xavier" and sigma_reparam:
             raise UserError("TformerTrajEncoder.qkv_init = 'xavier' needs sigma_reparam = False, which sets the scale.")
-        self.d_output = d_model
+        if position == "rotary" and d_model // n_heads % 2:
+            raise UserError("TformerTrajEncoder.position = 'rotary' needs an even head width, d_model // n_heads.")
+        self.d_output, self.rotary = d_model, position == "rotary"
         self.embed, self.dropout = nn.Linear(d_input, d_model), make_dropout(dropout_emb)
-        self.register_buffer("frequencies", 10000 ** (-torch.arange(0, d_model, 2) / d_model), persistent=False)
+        width = d_model // n_heads if self.rotary else d_model
+        self.register_buffer("frequencies", 10000 ** (-torch.arange(0, width, 2) / width), persistent=False)
         linear = SigmaLinear if sigma_reparam else nn.Linear
         settings = (d_model, n_heads, d_ff, activation, norm, normformer_norms, head_scaling, dropout_qkv, dropout_ff)
         self._blocks = [Layer(attention_type(dropout=dropout_attn), linear, *settings) for _ in range(n_layers)]
@@ -116,10 +126,7 @@ class TformerTrajEncoder(TrajEncoder):
 
     def forward(self, x: Tensor, time: Tensor, lengths: tuple[int, ...]) -> Tensor:
         packing = Packing(lengths, x.device)
-        x = self._embed(x, time)
-        for layer in self._blocks:
-            x = layer(x, partial(layer.attention, packing=packing))
-        return self.norm(x)
+        return self._run(x, time, lambda layer, qkv: layer.attention(qkv, packing))
 
     def new_memory(self, slots: int) -> KVCache:
         return KVCache(slots)
@@ -133,12 +140,17 @@ class TformerTrajEncoder(TrajEncoder):
             ring.write(memory.layers[layer], qkv[:, 1:])
             return layer.attention.step(qkv[:, 0], memory.layers[layer], ring)
 
-        x = self._embed(x, time)
-        for layer in self._blocks:
-            x = layer(x, partial(attend, layer))
-        return self.norm(x)
+        return self._run(x, time, attend)
 
-    def _embed(self, x: Tensor, time: Tensor) -> Tensor:
-        angles = time[:, None] * self.frequencies
-        position = torch.stack([angles.sin(), angles.cos()], 2).flatten(1)[:, : self.d_output]
-        return self.dropout(self.embed(x) + position)
+    def _run(self, x: Tensor, time: Tensor, attend: Callable[[Layer, Tensor], Tensor]) -> Tensor:
+        angles, turns = time[:, None] * self.frequencies, None
+        x = self.embed(x).float()  # the residual stream stays in float32
+        if self.rotary:
+            turn = torch.complex(angles.cos(), angles.sin())
+            turns = torch.stack([turn, turn, torch.ones_like(turn)], 1)[:, :, None]  # values are not turned
+        else:
+            x = x + torch.stack([angles.sin(), angles.cos()], 2).flatten(1)[:, : self.d_output]
+        x = self.dropout(x)
+        for layer in self._blocks:
+            x = layer(x, turns, partial(attend, layer))
+        return self.norm(x)
