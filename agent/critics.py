@@ -75,18 +75,23 @@ class Critics(nn.Module):
         prepared = prepared.detach() if fixed else prepared
         if self.tabular:
             return (prepared * actions[..., None]).sum(-2)
-        members, steps, _ = prepared.shape
-        actions = (actions.clamp(-0.999, 0.999) if self.clamp else actions).expand(steps, self.n_gammas, -1)
-        inputs = torch.cat([self.horizons.expand(steps, -1, -1), actions], -1).flatten(0, 1)
         weight = (self.first.weight.detach() if fixed else self.first.weight)[:, self.d_state :]
-        hidden = torch.bmm(inputs.expand(members, -1, -1), weight).unflatten(1, (steps, self.n_gammas))
-        hidden = (hidden + prepared[:, :, None]).flatten(1, 2)
-        return self._finish(hidden, fixed).view(members, steps, self.n_gammas, self.outputs)
+        actions = actions.clamp(-0.999, 0.999) if self.clamp else actions
+        if actions.shape[1] == 1:  # the same action under every discount: its share is computed once, too
+            shared = torch.baddbmm(prepared, actions[:, 0].expand(len(weight), -1, -1), weight[:, 1:])
+            hidden = shared[:, :, None] + (self.horizons * weight[:, None, :1]).to(shared.dtype)
+        else:
+            inputs = torch.cat([self.horizons.expand(len(actions), -1, -1), actions], -1).flatten(0, 1)
+            hidden = torch.bmm(inputs.expand(len(weight), -1, -1), weight).unflatten(1, actions.shape[:2])
+            hidden = hidden + prepared[:, :, None]
+        return self._finish(hidden, fixed).view(*hidden.shape[:3], self.outputs)
 
     def _finish(self, x: Tensor, fixed: bool) -> Tensor:
+        """(C, ..., H) -> (C, rows, outputs)"""
         for layer in self.rest:
             x = F.layer_norm(x, x.shape[-1:]) if self.layer_norm else x
-            x = layer(self.dropout(self.activation(x)), fixed)
+            # Flattened after the activation: working in place on a view costs autograd several copies.
+            x = layer(self.dropout(self.activation(x)).flatten(1, -2), fixed)
         return x.float()
 
     def expected(self, prepared: Tensor, actions: Tensor) -> Tensor:

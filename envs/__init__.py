@@ -2,11 +2,14 @@
 
 from .cartpole import CartPoleDemonstrator
 from .gym_task import GymTask
+from .memory import Attempts, Bandit, ThompsonSampling, TMaze
 from .scenarios import Episode, Scenario, Scenarios
 from .task import Task
 from .wrappers import KeepObservations, MaskFromInfo
 
 __all__ = [
+    "Attempts",
+    "Bandit",
     "CartPoleDemonstrator",
     "Episode",
     "GymTask",
@@ -14,5 +17,7 @@ __all__ = [
     "MaskFromInfo",
     "Scenario",
     "Scenarios",
+    "TMaze",
     "Task",
+    "ThompsonSampling",
 ]

@@ -1,0 +1,55 @@
+"""Meta-learning as in RL² (Duan et al., arXiv 1611.02779): several attempts at one task make one episode."""
+
+from typing import Any
+
+import gin
+import gymnasium as gym
+import numpy as np
+
+from ...data.ranges import PositiveInt
+from ...data.spaces import BARE
+
+
+@gin.configurable
+class Attempts(gym.Wrapper):
+    """The hidden task is whatever `reset` draws: each attempt resets with the same seed, then gets fresh noise.
+
+    The observation gains 'attempt': [1 on an attempt's first step, the share of attempts used]. `info` reports
+    'attempt_01_return' and so on. A Dict observation keeps its keys, so an action mask still works.
+    """
+
+    def __init__(self, env: gym.Env, attempts: PositiveInt = 2) -> None:
+        super().__init__(env)
+        self.attempts = attempts
+        self.returns: list[float] = []  # of the finished attempts
+        space = env.observation_space
+        self._keyed = isinstance(space, gym.spaces.Dict) and "attempt" not in space.spaces
+        parts = space.spaces if self._keyed and isinstance(space, gym.spaces.Dict) else {BARE: space}
+        self.observation_space = gym.spaces.Dict({**parts, "attempt": gym.spaces.Box(0, 1, (2,), np.float32)})
+        self._seed, self._options, self._return, self._noise = 0, None, 0.0, np.random.default_rng()
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        self._seed, self._options = int(self._noise.integers(2**31)) if seed is None else seed, options
+        self._noise, self.returns = np.random.default_rng([self._seed, 1]), []
+        return self._begin_attempt()
+
+    def _begin_attempt(self) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=self._seed, options=self._options)
+        self.env.unwrapped.np_random, self._return = self._noise, 0.0
+        return self._observe(observation, first=True), info
+
+    def _observe(self, observation: Any, first: bool) -> dict[str, Any]:
+        attempt = np.array([first, len(self.returns) / self.attempts], np.float32)
+        return {**(observation if self._keyed else {BARE: observation}), "attempt": attempt}
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self._return += float(reward)
+        if not (terminated or truncated):
+            return self._observe(observation, first=False), reward, False, False, info
+        self.returns.append(self._return)
+        info = {**info, f"attempt_{len(self.returns):02d}_return": self._return}
+        if len(self.returns) == self.attempts:
+            return self._observe(observation, first=False), reward, terminated, truncated, info
+        observation, opening = self._begin_attempt()
+        return observation, reward, False, False, {**info, **opening}

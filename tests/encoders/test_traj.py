@@ -1,0 +1,130 @@
+from functools import partial
+
+import pytest
+import torch
+
+from ginrl.data import UserError
+from ginrl.encoders import FFTrajEncoder, FlashAttention, GRUTrajEncoder, TformerTrajEncoder, VanillaAttention
+from ginrl.encoders.layers import SigmaLinear
+
+transformer = partial(TformerTrajEncoder, d_model=16, n_heads=2, d_ff=24, n_layers=2)
+ENCODERS = {
+    "transformer": transformer,
+    "plain": partial(transformer, sigma_reparam=False, normformer_norms=False, head_scaling=False, norm="rmsnorm"),
+    "rotary": partial(transformer, position="rotary"),
+    "vanilla": partial(transformer, attention_type=VanillaAttention),
+    "window": partial(transformer, attention_type=partial(FlashAttention, window_size=(2, 0))),
+    "uneven heads": partial(transformer, d_model=17, n_heads=3),
+    "gru": partial(GRUTrajEncoder, d_hidden=12, d_output=16),
+    "feed-forward": partial(FFTrajEncoder, d_model=16),
+}
+each_encoder = pytest.mark.parametrize("make", ENCODERS.values(), ids=ENCODERS)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def times(lengths):
+    return torch.cat([torch.arange(length) for length in lengths])
+
+
+@torch.no_grad()
+def act(encoder, streams):
+    """Each slot plays its episodes one after another, and drops out when they are over. Returns states per slot."""
+    inputs, clocks = [torch.cat(s) for s in streams], [times(map(len, s)) for s in streams]
+    memory, states = encoder.new_memory(len(streams)), [[] for _ in streams]
+    for tick in range(max(map(len, inputs))):
+        live = [slot for slot, x in enumerate(inputs) if tick < len(x)]
+        x, time = (torch.stack([source[slot][tick] for slot in live]) for source in (inputs, clocks))
+        for slot, state in zip(live, encoder.step(x, time, memory, torch.tensor(live)), strict=True):
+            states[slot].append(state)
+    return [torch.stack(rows) for rows in states]
+
+
+@each_encoder
+def test_cached_acting_equals_a_full_pass(make):
+    encoder = make(5, 13).eval()
+    streams = [[torch.randn(length, 5) for _ in range(3)] for length in (3, 5, 8, 13)]
+    for episodes, acted in zip(streams, act(encoder, streams), strict=True):
+        lengths = tuple(map(len, episodes))
+        torch.testing.assert_close(acted, encoder(torch.cat(episodes), times(lengths), lengths), atol=2e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("position", ["sinusoidal", "rotary"])
+def test_acting_past_the_context_equals_a_sliding_window(position):
+    encoder = transformer(5, 4, position=position).eval()
+    sliding = transformer(5, 30, position=position, attention_type=partial(VanillaAttention, window_size=(3, 0))).eval()
+    sliding.load_state_dict(encoder.state_dict())
+    x = torch.randn(30, 5)
+    torch.testing.assert_close(act(encoder, [[x]])[0], sliding(x, torch.arange(30), (30,)), atol=2e-5, rtol=1e-4)
+
+
+@each_encoder
+def test_no_step_sees_the_future_or_another_window(make):
+    encoder, lengths = make(5, 8).eval(), (3, 1, 6)
+    jacobian = torch.autograd.functional.jacobian(
+        lambda x: encoder(x, times(lengths), lengths)[:, 0], torch.randn(10, 5)
+    )
+    sees = jacobian.abs().sum(-1) > 0
+    allowed = torch.block_diag(*(torch.ones(n, n).tril() for n in lengths)).bool()
+    assert not (sees & ~allowed).any()
+    assert sees.diagonal().all()
+    assert sees[9, 8] == (make is not ENCODERS["feed-forward"])
+
+
+@each_encoder
+def test_no_linear_layer_sees_filler(make):
+    encoder, rows = make(5, 8), set()
+    for module in encoder.modules():
+        if isinstance(module, torch.nn.Linear):
+            module.register_forward_hook(lambda _, inputs, output: rows.add(inputs[0].shape[:-1].numel()))
+    encoder(torch.randn(10, 5), times((3, 1, 6)), (3, 1, 6))
+    assert rows == {10}
+
+
+@pytest.mark.parametrize(("position", "shifts"), [("sinusoidal", True), ("rotary", False)])
+def test_only_sinusoidal_positions_show_the_step_index(position, shifts):
+    encoder, x, time = transformer(5, 8, position=position).eval(), torch.randn(6, 5), torch.arange(6)
+    assert torch.allclose(encoder(x, time, (6,)), encoder(x, time + 100, (6,)), atol=1e-4) != shifts
+    swapped = x[[1, 0, 2, 3, 4, 5]]
+    assert not torch.equal(encoder(x, time, (6,))[-1], encoder(swapped, time, (6,))[-1])
+
+
+def test_sigma_reparam_holds_the_spectral_norm_at_gamma():
+    layer = SigmaLinear(6, 4, bias=False)
+    with torch.no_grad():
+        layer.weight.copy_(5 * torch.randn(4, 6))
+        layer.gamma.fill_(2)
+    for _ in range(100):
+        weight = layer(torch.eye(6))
+    assert torch.linalg.matrix_norm(weight, 2).item() == pytest.approx(2, rel=1e-4)
+
+
+def test_the_acting_weight_is_computed_once_and_follows_an_update(monkeypatch):
+    layer, x, calls = SigmaLinear(6, 4), torch.randn(3, 6), []
+    compute = layer._weight
+    monkeypatch.setattr(layer, "_weight", lambda: calls.append(1) or compute())
+    with torch.no_grad():
+        before = [layer.eval()(x), layer(x), layer(x)][-1]
+    assert len(calls) == 1
+    layer.train()(x).square().sum().backward()
+    torch.optim.AdamW(layer.parameters(), 0.01, fused=True).step()
+    exact = layer.eval()(x)
+    with torch.no_grad():
+        assert torch.equal(layer(x), exact) and not torch.equal(exact, before)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"causal": False}, "causal"),
+        ({"n_heads": 32}, "n_heads"),
+        ({"qkv_init": "xavier"}, "sigma_reparam"),
+        ({"position": "rotary", "d_model": 18}, "even head width"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(settings, cause):
+    with pytest.raises(UserError, match=cause):
+        transformer(5, 8, **settings)

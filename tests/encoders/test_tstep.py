@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces as gs
+
+from ginrl.data import Spaces, UserError
+from ginrl.encoders import CNNTstepEncoder, FFTstepEncoder, InputNorm
+from ginrl.encoders.cnn import random_shift
+
+MIXED = Spaces(
+    gs.Dict(
+        z=gs.Box(-1, 1, (2, 1)),
+        a=gs.Discrete(3, start=-1),
+        m=gs.MultiDiscrete([2, 2]),
+        action_mask=gs.MultiBinary(2),
+    ),
+    gs.Discrete(2),
+)
+
+
+def test_input_norm_on_a_worked_example():
+    norm = InputNorm(2, beta=0.5)
+    out = norm(torch.tensor([[1.0, 3.0], [5.0, 3.0]]))
+    step = 0.5 / (1 - 0.5**2)
+    mu, nu = step * torch.tensor([3.0, 3.0]), (1 - step) + step * torch.tensor([13.0, 9.0])
+    torch.testing.assert_close(torch.stack([norm.mu, norm.nu]), torch.stack([mu, nu]))
+    torch.testing.assert_close(out[0], (torch.tensor([1.0, 3.0]) - mu) / (nu - mu**2 + 1e-5).sqrt())
+
+
+@pytest.mark.parametrize("value", [0.0, 7.0, 12345.678])
+def test_a_column_that_never_moves_stays_finite(value):
+    norm, x = InputNorm(1, beta=0.5), torch.full((8, 1), value)
+    assert all(norm(x).isfinite().all() for _ in range(60))
+    assert norm(x).abs().max() < 1
+
+
+@pytest.mark.parametrize("case", ["frozen", "eval", "nan"])
+def test_moments_stand_still(case):
+    norm = InputNorm(1, frozen=case == "frozen").train(case != "eval")
+    norm(torch.tensor([[torch.nan if case == "nan" else 4.0]]))
+    assert (norm.mu.item(), norm.nu.item(), norm.t.item()) == (0, 1, 1)
+
+
+@pytest.mark.parametrize(("hide", "rl2"), [(False, [9, 0, 1]), (True, [0, 0, 0])])
+def test_features_are_sorted_one_hot_and_leave_the_mask_out(hide, rl2):
+    observations = {"z": torch.tensor([[[0.5], [0.25]]]), "a": torch.tensor([-1]), "m": torch.tensor([[1, 0]])}
+    features = FFTstepEncoder(MIXED, hide_rl2s=hide).features(observations, torch.tensor([[9.0, 0, 1]]))
+    assert features.tolist() == [[1, 0, 0, 0, 1, 1, 0, 0.5, 0.25, *rl2]]
+
+
+def test_keys_can_be_chosen_and_a_wrong_one_is_named():
+    assert FFTstepEncoder(MIXED, specify_obs_keys=["z"]).features.width == 2 + 3
+    with pytest.raises(UserError, match=r"\['y'\].*\['a', 'm', 'z'\]"):
+        FFTstepEncoder(MIXED, specify_obs_keys=["y"])
+
+
+@pytest.mark.parametrize(("shape", "first"), [((12, 10, 3), False), ((3, 12, 10), True), ((12, 10), False)])
+def test_the_cnn_learns_which_half_is_lit(shape, first):
+    torch.manual_seed(0)
+    spaces = Spaces(gs.Dict(image=gs.Box(0, 255, shape, np.uint8), speed=gs.Box(0, 1, (1,))), gs.Discrete(2))
+    encoder = CNNTstepEncoder(spaces, (4, 4), first, shift_pixels=1, d_hidden=8, d_output=2, norm="none")
+    images, labels = torch.randint(40, (16, *shape), dtype=torch.uint8), torch.arange(16) % 2
+    images[1::2].narrow(2 if first else 1, 0, 6).fill_(255)
+    inputs = {"image": images, "speed": torch.rand(16, 1)}, torch.zeros(16, 3)
+    adam = torch.optim.Adam(encoder.parameters(), 0.02)
+    for _ in range(30):
+        adam.zero_grad()
+        torch.nn.functional.cross_entropy(encoder(*inputs), labels).backward()
+        adam.step()
+    assert torch.equal(encoder.eval()(*inputs).argmax(1), labels)
+    assert torch.equal(encoder(*inputs), encoder(*inputs))
+
+
+def test_random_shift_moves_each_image_within_its_limit():
+    torch.manual_seed(0)
+    images = torch.zeros(300, 7, 7, 1)
+    images[:, 3, 3] = 1
+    places = {tuple(place) for place in random_shift(images, 1).nonzero()[:, 1:3].tolist()}
+    assert places == {(y, x) for y in (2, 3, 4) for x in (2, 3, 4)}
+
+
+def test_the_cnn_needs_an_image():
+    with pytest.raises(UserError, match="uint8 image"):
+        CNNTstepEncoder(MIXED)
