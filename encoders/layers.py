@@ -1,5 +1,6 @@
 """The building blocks that encoders and heads share."""
 
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, Literal, Self
 
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 Activation = Literal["leaky_relu", "relu", "gelu", "tanh"]
 Norm = Literal["layer", "rmsnorm", "none"]
+PACK_FROM = 2**17  # weights; a smaller matrix stays in the cache, and packing gains nothing
 
 
 def make_activation(name: Activation) -> nn.Module:
@@ -33,25 +35,46 @@ def make_dropout(p: float) -> nn.Module:
     return nn.Dropout(p) if p else nn.Identity()
 
 
-class MLP(nn.Module):
-    """`n_layers` hidden layers (linear, activation, dropout), then a linear output."""
+class Linear(nn.Linear):
+    """While a policy acts (in inference mode) the weight is a constant, and is prepared once for its kernel.
 
-    def __init__(
-        self, d_input: int, d_hidden: int, n_layers: int, d_output: int, activation: Activation, dropout: float = 0.0
-    ) -> None:
-        super().__init__()
-        widths = [d_input, *[d_hidden] * n_layers]
-        self.hidden = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise(widths))
-        self.output = nn.Linear(widths[-1], d_output)
-        self.activation, self.dropout = make_activation(activation), make_dropout(dropout)
+    Fused optimisers change a weight without a trace, so what was prepared lasts from one `eval()` to the next.
+    """
 
-    def forward(self, x: Tensor) -> Tensor:
-        for layer in self.hidden:
-            x = self.dropout(self.activation(layer(x)))
-        return self.output(x)
+    _acting: Callable[[Tensor], Tensor] | None = None
+
+    def effective_weight(self) -> Tensor:
+        return self.weight
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.training or not torch.is_inference_mode_enabled():
+            return F.linear(input, self.effective_weight(), self.bias)
+        if self._acting is None:
+            self._acting = _fixed_linear(self.effective_weight(), self.bias)
+        return self._acting(input)
+
+    def train(self, mode: bool = True) -> Self:
+        self._acting = None
+        return super().train(mode)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self._acting = None
+        super()._load_from_state_dict(*args, **kwargs)
 
 
-class SigmaLinear(nn.Linear):
+def _fixed_linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
+    device = weight.device.type
+    if torch.is_autocast_enabled(device):
+        weight = weight.to(torch.get_autocast_dtype(device))
+    elif device == "cpu" and weight.numel() >= PACK_FROM and torch.backends.mkldnn.is_available():
+        # With few rows, a CPU's matmul spends most of its time rearranging the weight.
+        ops: Any = torch.ops.mkldnn
+        packed = ops._reorder_linear_weight(weight, 8)
+        return lambda x: ops._linear_pointwise(x, packed, bias, "none", [], "")
+    return lambda x: F.linear(x, weight, bias)
+
+
+class SigmaLinear(Linear):
     """σReparam (Zhai et al., arXiv 2303.06296): the weight is gamma W / (uᵀ W v), u and v from power iteration."""
 
     u: Tensor
@@ -64,16 +87,8 @@ class SigmaLinear(nn.Linear):
         self.register_buffer("u", left[:, 0].clone())
         self.register_buffer("v", right[0].clone())
         self.gamma = nn.Parameter(torch.ones(1))
-        self._acting_weight: Tensor | None = None
 
-    def forward(self, input: Tensor) -> Tensor:
-        if self.training or torch.is_grad_enabled():
-            return F.linear(input, self._weight(), self.bias)
-        if self._acting_weight is None:
-            self._acting_weight = self._weight()
-        return F.linear(input, self._acting_weight, self.bias)
-
-    def _weight(self) -> Tensor:
+    def effective_weight(self) -> Tensor:
         with torch.autocast(self.weight.device.type, enabled=False):
             if self.training:
                 with torch.no_grad():
@@ -82,11 +97,20 @@ class SigmaLinear(nn.Linear):
             # Copies, since the next forward pass may move u and v before this one's backward pass reads them.
             return self.weight * (self.gamma / (self.u.clone() @ (self.weight @ self.v.clone())))
 
-    # Fused optimisers change a weight without a trace, so the acting weight lasts from one `eval()` to the next.
-    def train(self, mode: bool = True) -> Self:
-        self._acting_weight = None
-        return super().train(mode)
 
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        self._acting_weight = None
-        super()._load_from_state_dict(*args, **kwargs)
+class MLP(nn.Module):
+    """`n_layers` hidden layers (linear, activation, dropout), then a linear output."""
+
+    def __init__(
+        self, d_input: int, d_hidden: int, n_layers: int, d_output: int, activation: Activation, dropout: float = 0.0
+    ) -> None:
+        super().__init__()
+        widths = [d_input, *[d_hidden] * n_layers]
+        self.hidden = nn.ModuleList(Linear(a, b) for a, b in pairwise(widths))
+        self.output = Linear(widths[-1], d_output)
+        self.activation, self.dropout = make_activation(activation), make_dropout(dropout)
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self.hidden:
+            x = self.dropout(self.activation(layer(x)))
+        return self.output(x)

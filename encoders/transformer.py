@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ..data import UserError
 from ..data.ranges import BelowOne, PositiveInt
 from .attention import FlashAttention, VanillaAttention
-from .layers import Activation, Norm, SigmaLinear, make_activation, make_dropout, make_norm
+from .layers import Activation, Linear, Norm, SigmaLinear, make_activation, make_dropout, make_norm
 from .packing import Packing, Ring
 from .traj import TrajEncoder
 
@@ -31,7 +31,7 @@ class Layer(nn.Module):
     def __init__(
         self,
         attention: VanillaAttention,
-        linear: type[nn.Linear],
+        linear: type[Linear],
         d_model: int,
         n_heads: int,
         d_ff: int,
@@ -110,10 +110,10 @@ class TformerTrajEncoder(TrajEncoder):
         if position == "rotary" and d_model // n_heads % 2:
             raise UserError("TformerTrajEncoder.position = 'rotary' needs an even head width, d_model // n_heads.")
         self.d_output, self.rotary = d_model, position == "rotary"
-        self.embed, self.dropout = nn.Linear(d_input, d_model), make_dropout(dropout_emb)
+        self.embed, self.dropout = Linear(d_input, d_model), make_dropout(dropout_emb)
         width = d_model // n_heads if self.rotary else d_model
         self.register_buffer("frequencies", 10000 ** (-torch.arange(0, width, 2) / width), persistent=False)
-        linear = SigmaLinear if sigma_reparam else nn.Linear
+        linear = SigmaLinear if sigma_reparam else Linear
         settings = (d_model, n_heads, d_ff, activation, norm, normformer_norms, head_scaling, dropout_qkv, dropout_ff)
         self._blocks = [Layer(attention_type(dropout=dropout_attn), linear, *settings) for _ in range(n_layers)]
         self.layers = nn.ModuleList(self._blocks)

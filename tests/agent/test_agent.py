@@ -49,7 +49,9 @@ def gradients(agent, batch):
 def test_reward_1_for_ever_is_worth_10_unless_it_terminates(make_agent, kind, updates, ending):
     data = episodes(DISCRETE, **{ending: True})
     critics_only = {"online_coeff": 0.0, "offline_coeff": 0.0}
-    agent = make_agent(DISCRETE, data, kind, **{**QUICK, "tau": 1.0}, gamma=0.9, n_step=2, bindings=BINS, **critics_only)
+    agent = make_agent(
+        DISCRETE, data, kind, **{**QUICK, "tau": 1.0}, gamma=0.9, n_step=2, bindings=BINS, **critics_only
+    )
     agent.run(updates)
     agent.optim.learning_rate /= 5
     value = np.mean([metrics["value"] for metrics in agent.run(updates)[-30:]])
@@ -82,7 +84,9 @@ def test_each_actor_loss_finds_the_best_action(make_agent, space, best, online):
     reward = lambda actions: -np.square(actions - np.array(best)).reshape(len(actions), -1).sum(1)  # noqa: E731
     data = episodes(spaces, reward, truncated=True)
     agent = make_agent(spaces, data, **QUICK, gamma=0.0, online_coeff=0.0, offline_coeff=0.0)
-    agent.run(300 if spaces.actions.kind == "continuous" else 100)  # the critics first, or the policy would settle before they know anything
+    agent.run(
+        300 if spaces.actions.kind == "continuous" else 100
+    )  # the critics first, or the policy would settle before they know anything
     agent.online_coeff, agent.offline_coeff = online, 1.0 - online
     agent.run(120)
     np.testing.assert_allclose(decide(agent)[0], best, atol=0.5)

@@ -5,7 +5,7 @@ import torch
 
 from ginrl.data import UserError
 from ginrl.encoders import FFTrajEncoder, FlashAttention, GRUTrajEncoder, TformerTrajEncoder, VanillaAttention
-from ginrl.encoders.layers import SigmaLinear
+from ginrl.encoders.layers import Linear, SigmaLinear
 
 transformer = partial(TformerTrajEncoder, d_model=16, n_heads=2, d_ff=24, n_layers=2)
 ENCODERS = {
@@ -30,7 +30,7 @@ def times(lengths):
     return torch.cat([torch.arange(length) for length in lengths])
 
 
-@torch.no_grad()
+@torch.inference_mode()
 def act(encoder, streams):
     """Each slot plays its episodes one after another, and drops out when they are over. Returns states per slot."""
     inputs, clocks = [torch.cat(s) for s in streams], [times(map(len, s)) for s in streams]
@@ -102,18 +102,21 @@ def test_sigma_reparam_holds_the_spectral_norm_at_gamma():
     assert torch.linalg.matrix_norm(weight, 2).item() == pytest.approx(2, rel=1e-4)
 
 
-def test_the_acting_weight_is_computed_once_and_follows_an_update(monkeypatch):
-    layer, x, calls = SigmaLinear(6, 4), torch.randn(3, 6), []
-    compute = layer._weight
-    monkeypatch.setattr(layer, "_weight", lambda: calls.append(1) or compute())
-    with torch.no_grad():
-        before = [layer.eval()(x), layer(x), layer(x)][-1]
+@pytest.mark.parametrize("kind", [Linear, SigmaLinear])
+@pytest.mark.parametrize("width", [6, 512], ids=["plain", "packed"])
+def test_the_acting_weight_is_computed_once_and_follows_every_change(monkeypatch, kind, width):
+    layer, x, calls = kind(width, 256), torch.randn(3, width), []
+    compute, acting = layer.effective_weight, torch.inference_mode()(layer)
+    monkeypatch.setattr(layer, "effective_weight", lambda: calls.append(1) or compute())
+    first = {name: value.clone() for name, value in layer.eval().state_dict().items()}
+    before = [acting(x) for _ in range(3)][-1]
     assert len(calls) == 1
     layer.train()(x).square().sum().backward()
     torch.optim.AdamW(layer.parameters(), 0.01, fused=True).step()
-    exact = layer.eval()(x)
-    with torch.no_grad():
-        assert torch.equal(layer(x), exact) and not torch.equal(exact, before)
+    torch.testing.assert_close(layer.eval()(x), acting(x))
+    assert not torch.allclose(acting(x), before)
+    layer.load_state_dict(first)
+    assert torch.equal(acting(x), before)
 
 
 @pytest.mark.parametrize(
