@@ -45,6 +45,6 @@ setup(
         "mujoco": ["gymnasium[mujoco]"],
         "tensorboard": ["tensorboard>=2.18"],
         "video": ["gymnasium[classic-control]", "imageio[ffmpeg]"],
-        "dev": ["build", "hypothesis", "pyright", "pytest", "ruff"],
+        "dev": ["build", "hypothesis", "pyarrow", "pyright", "pytest", "ruff", "setuptools>=70"],
     },
 )

@@ -1,0 +1,77 @@
+"""Follows the manual as a new user would: in an empty folder, with ginrl installed from a wheel."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def run(command, folder, env=None):
+    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """Environment variables under which ginrl is the wheel's, and its dependencies are this interpreter's."""
+    folder = tmp_path_factory.mktemp("wheel")
+    shutil.copytree(ROOT, folder / "source", ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info"))
+    run([sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", folder, "source"], folder)
+    run(
+        [sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", "site", *folder.glob("*.whl")],
+        folder,
+    )
+    path = os.pathsep.join([str(folder / "site/bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
+    env = {**os.environ, "PYTHONPATH": str(folder / "site"), "PATH": path}
+    where = run(["python", "-c", "import ginrl.gin_configs as shipped; print(shipped.__file__)"], folder, env)
+    assert where.startswith(str(folder / "site"))
+    return env
+
+
+def follow(page, folder, env):
+    """Writes each block that opens with a file's name, runs each shell block, and returns what they print."""
+    printed = ""
+    for language, text in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL):
+        if language == "bash":
+            printed += run(["bash", "-ec", text], folder, env)
+        else:
+            with (folder / re.match(r"# ([\w.]+)", text)[1]).open("a") as file:
+                file.write(text)
+    return printed
+
+
+def test_the_tutorial_beats_its_data_and_gets_the_policy_out(installed, tmp_path):
+    (tmp_path / "agent.py").write_text("raise RuntimeError('a file of the user must not shadow ginrl.agent')")
+    printed = follow("tutorial.md", tmp_path, installed)
+    phases = json.loads((tmp_path / "runs/puck/summary.json").read_text())["phases"]
+    data = phases["pretrain"]["data"]["offline_mean_return"]
+    assert 0.7 * data < phases["pretrain"]["heldout"]["mean_return"] < 0
+    assert 0.5 * data < phases["finetune"]["heldout"]["mean_return"] < 0
+    assert abs(float(re.search(r"The puck ends at (\S+)", printed)[1])) < 0.15
+
+
+def test_every_part_can_be_replaced(installed, tmp_path):
+    follow("extending.md", tmp_path, installed)
+    heldout = json.loads((tmp_path / "runs/lake/summary.json").read_text())["phases"]["pretrain"]["heldout"]
+    assert (heldout["mean_return"], heldout["mean_fell"], heldout["mean_length"]) == (1, 0, 6)
+
+    encoders = tmp_path / "my_encoders.py"
+    encoders.write_text(encoders.read_text().replace("self.d_output = width", "self.d_output = width + 1"))
+    done = subprocess.run(["ginrl", "check", "lake.gin"], cwd=tmp_path, env=installed, capture_output=True, text=True)
+    assert done.returncode == 2 and "Traceback" not in done.stderr
+    assert "Lookup returned shape (2, 16)" in done.stderr and "(2, 17)" in done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!https?:)([^)#]*)[^)]*\)", page.read_text()):
+        assert (page.parent / target).exists(), target
