@@ -1,6 +1,5 @@
 """The run's own experience: kept in files, and sampled from memory."""
 
-import os
 import re
 from collections import deque
 from collections.abc import Sequence
@@ -21,7 +20,7 @@ from .record import Record
 from .sampling import Sampler, apportion
 from .spill import Spill
 from .trajectory import Trajectory
-from .writer import save_trajectory
+from .writer import save_trajectory, sync
 
 OWN_NAME = re.compile(r"buffer-(\d{10})\.npz")
 AMAGO_TIME = re.compile(r"_(\d+\.\d+)\.npz$")
@@ -124,7 +123,7 @@ class ReplayBuffer(Dataset):
         # A new name is durable only once its folder is.
         folders = {folder for path in self._unsynced for folder in path.parents[:2]}
         for path in [*self._unsynced, *folders]:
-            _sync(path)
+            sync(path)
         self._deletable += self._dropped
         self._unsynced, self._dropped = [], []
         return {"buffer_serial": self._serial}
@@ -155,11 +154,3 @@ def _oldest_first(folder: Path) -> list[tuple[int, Path]]:
         own, stamp = path.parent == folder and OWN_NAME.fullmatch(path.name), AMAGO_TIME.search(path.name)
         ages.append((int(own[1]) if own else -1, float(stamp[1]) if stamp else 0, len(ages), path))
     return [(serial, path) for serial, _, _, path in sorted(ages)]
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -1,5 +1,6 @@
 """Writes our trajectory files: AMAGO's arrays, and beside them all that those lose."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,15 @@ from .record import Record
 from .spaces import Spaces
 from .survey import Survey
 from .trajectory import Trajectory
+
+
+def sync(path: Path) -> None:
+    """Forces a file, or a folder's list of names, to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def save_trajectory(

@@ -42,7 +42,7 @@ def numbers_in(info: dict[str, Any]) -> dict[str, float]:
     return {
         str(key): float(value)
         for key, value in scalars.items()
-        if key != SCRIPTED_ACTION and np.ndim(value) == 0 and np.result_type(value).kind in "biuf"
+        if key != SCRIPTED_ACTION and np.ndim(value) == 0 and np.asarray(value).dtype.kind in "biuf"
         if math.isfinite(value)
     }
 

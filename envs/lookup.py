@@ -1,6 +1,7 @@
 """From an environment's name to something that makes it."""
 
 import dataclasses
+import filecmp
 import importlib
 import sys
 from collections.abc import Callable
@@ -26,7 +27,7 @@ def find_environment(name: str) -> EnvSpec | Callable[..., gym.Env]:
     module that defines the environment, wherever it was registered."""
     source, rest = split_name(name)
     if source.endswith(".py"):
-        module = _import_file(Path(source).expanduser())
+        module = import_file(Path(source).expanduser())
         if callable(factory := getattr(module, rest, None)):
             return factory  # pyright: ignore[reportReturnType]
         if rest not in gym.registry:
@@ -54,7 +55,7 @@ def _import(module: str) -> ModuleType:
         raise UserError(f"Importing '{module}' for the environment failed: {type(error).__name__}: {error}") from error
 
 
-def _import_file(path: Path) -> ModuleType:
+def import_file(path: Path) -> ModuleType:
     """Imports under the file's own name, so that workers and a gin file's `import` mean the same module."""
     found = next((f for folder in (*sys.path, ".") if (f := Path(folder, path)).is_file()), None)
     if found is None:
@@ -62,6 +63,8 @@ def _import_file(path: Path) -> ModuleType:
     if (folder := str(found.resolve().parent)) not in sys.path:
         sys.path.append(folder)
     module = _import(path.stem)
-    if not found.samefile(module.__file__ or folder):
+    origin = Path(module.__file__ or folder)
+    # A run holds a copy of the file, and may have moved, or lost the original, since the module was imported.
+    if origin.exists() and not filecmp.cmp(found, origin, shallow=False):
         raise UserError(f"{path} has the name of another module, {module.__file__ or path.stem}. Rename the file.")
     return module

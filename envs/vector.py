@@ -57,5 +57,5 @@ class VectorPool:
 
 def _info_of(infos: dict[str, np.ndarray], index: int) -> dict[str, float]:
     """Gymnasium marks the members that have a key with a mask named '_key'."""
-    arrays = {key: value for key, value in infos.items() if isinstance(value, np.ndarray) and key[0] != "_"}
+    arrays = {k: v for k, v in infos.items() if isinstance(v, np.ndarray) and v.ndim and not str(k).startswith("_")}
     return numbers_in({k: value[index] for k, value in arrays.items() if f"_{k}" not in infos or infos[f"_{k}"][index]})

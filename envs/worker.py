@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 from multiprocessing.connection import Connection
+from typing import Any
 
 import gin
 
@@ -19,13 +20,26 @@ from .pool import Binding
 
 
 def _bind(bindings: list[Binding]) -> None:
-    """Applies the lines for what this process has imported; one line's imports may make another apply."""
-    while ready := [binding for binding in bindings if binding[0] in gin.config._REGISTRY]:  # pyright: ignore
-        for _, line, modules in ready:
+    """Applies a configurable's lines when it is first called, since a task may import its simulator only in `make`.
+
+    Applying them all would import torch.
+    """
+    private: Any = gin.config
+    look_up = private._get_bindings
+    pending: dict[str, list[Binding]] = {}
+    for binding in bindings:
+        pending.setdefault(binding[0], []).append(binding)
+
+    def apply_and_look_up(selector: str, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        for _, line, modules in pending.pop(selector, ()):
             for module in modules:
                 importlib.import_module(module)
             gin.parse_config(line)
-        bindings = [binding for binding in bindings if binding not in ready]
+        return look_up(selector, *args, **kwargs)
+
+    private._get_bindings = apply_and_look_up
+    for selector in [selector for selector in pending if selector in private._REGISTRY]:
+        apply_and_look_up(selector)  # for `gin.query_parameter`, which calls nothing
 
 
 def _end_with(parent: int) -> None:

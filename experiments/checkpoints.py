@@ -14,7 +14,8 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from ..data import UserError
-from .files import NewerFormat, read_json, sync, to_json
+from ..data.writer import sync
+from .files import NewerFormat, read_json, to_json
 
 FORMAT = 1
 KEEP = 2  # the newest, and one to fall back on
@@ -27,6 +28,11 @@ def _digest(path: Path) -> str:
 
 def checkpoint_name(epoch: int) -> str:
     return f"epoch-{epoch:06d}"
+
+
+def epoch_of(name: str) -> int | None:
+    match = re.fullmatch(r"epoch-([0-9]+)", name)
+    return int(match[1]) if match else None
 
 
 @dataclass(frozen=True)
@@ -58,8 +64,11 @@ class Checkpoints:
 
     def paths(self) -> list[Path]:
         """Oldest first."""
-        found = [path for path in self.folder.glob("epoch-*") if re.fullmatch(r"epoch-\d+", path.name)]
-        return sorted(found, key=lambda path: int(path.name.removeprefix("epoch-")))
+        return list(self._by_epoch().values())
+
+    def _by_epoch(self) -> dict[int, Path]:
+        found = [(epoch, path) for path in self.folder.glob("epoch-*") if (epoch := epoch_of(path.name)) is not None]
+        return dict(sorted(found))
 
     def at(self, epoch: int) -> Checkpoint:
         return Checkpoint.open(self.folder / checkpoint_name(epoch))
@@ -93,8 +102,8 @@ class Checkpoints:
             for path in (*draft.iterdir(), draft):
                 sync(path)
             # What stands at this epoch or later can only be damaged, or the run would have resumed from it.
-            for path in self.paths():
-                if int(path.name.removeprefix("epoch-")) >= epoch:
+            for stored, path in self._by_epoch().items():
+                if stored >= epoch:
                     path.replace(tempfile.mkdtemp(prefix=f"damaged-{path.name}-", dir=self.folder))
             draft.rename(final)
             sync(self.folder)

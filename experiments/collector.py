@@ -1,6 +1,7 @@
 """Plays a policy in a pool of environments, and records what happens."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -9,11 +10,10 @@ import numpy as np
 
 from ..agent.learner import Policy
 from ..data import Spaces, Timesteps, Trajectory, UserError
+from ..data.validation import LARGEST
 from ..envs.host import Answers, Failure, Step
 from ..envs.pool import Pool
 from ..envs.scenarios import Episode, Scenario, Scenarios
-
-LARGEST = 1e15  # the square of anything larger overflows float32's running moments
 
 
 @dataclass
@@ -49,8 +49,7 @@ class Collector:
     """Each environment is a slot. Episodes go on from one `run` to the next.
 
     `piece_length` gives the steps after which a recording is cut, anew for each piece; without it nothing is recorded.
-    An episode whose environment fails is played again from its start. After `max_restarts` failures with no such
-    replay reaching its end, the next one is an error.
+    An episode whose environment fails is played again from its start, up to `max_restarts` times.
     """
 
     def __init__(
@@ -69,7 +68,7 @@ class Collector:
         self._recordings: dict[int, Recording] = {}
         self._observations = {key: np.zeros_like(array) for key, array in pool.observations.items()}
         self._rl2 = np.zeros((pool.size, spaces.rl2_width), np.float32)
-        self._restarts, self._replaying = 0, set[int]()
+        self._restarts = Counter[int]()  # of each slot's present episode
 
     def run(
         self,
@@ -99,6 +98,7 @@ class Collector:
         """Ends the open episodes where they are, and returns what they have recorded as fragments."""
         fragments = [self._cut(slot) for slot, recording in list(self._recordings.items()) if recording.rewards]
         self._episodes.clear()
+        self._restarts.clear()
         self._recordings.clear()
         return fragments
 
@@ -175,9 +175,7 @@ class Collector:
                     self._record_from_here(slot)
         if ended:
             rollout.episodes.append(self._episodes.pop(slot))
-            if slot in self._replaying:
-                self._replaying.remove(slot)
-                self._restarts = 0
+            del self._restarts[slot]
 
     def _observation(self, slot: int) -> dict[str, np.ndarray]:
         return {key: array[slot].copy() for key, array in self._observations.items()}
@@ -195,16 +193,15 @@ class Collector:
 
     def _restart(self, failures: dict[int, Failure]) -> None:
         failures = {slot: cause for slot, cause in failures.items() if slot in self._episodes or slot in self._starting}
-        slot, failure = max(failures.items(), key=lambda item: item[1].fatal)
-        self._restarts += 1
+        self._restarts.update(failures.keys())
+        slot, failure = max(failures.items(), key=lambda item: (item[1].fatal, self._restarts[item[0]]))
         if failure.fatal:
             self._refuse(slot, failure.cause)
-        if self._restarts > self.max_restarts:
+        if self._restarts[slot] > self.max_restarts:
             self._refuse(
                 slot, f"It failed after {self.max_restarts} restarts (Experiment.env_restarts).\n{failure.cause}"
             )
         logging.getLogger("ginrl").warning("%s failed, and starts again.\n%s", self._place(slot), failure.cause)
-        self._replaying.update(failures)
         for slot in failures.keys() & self._episodes.keys():
             self._starting[slot] = self._episodes.pop(slot).scenario
             self._recordings.pop(slot, None)

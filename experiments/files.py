@@ -2,20 +2,13 @@
 
 import json
 import math
-import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..data import UserError
-
-
-def sync(path: Path) -> None:
-    """Forces a file, or a folder's list of names, to the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+from ..data.writer import sync
 
 
 def write_atomically(path: Path, text: str) -> None:
@@ -33,6 +26,8 @@ def to_json(value: Any, indent: int | None = 2) -> str:
             return {key: finite(part) for key, part in item.items()}
         if isinstance(item, list | tuple):
             return [finite(part) for part in item]
+        if isinstance(item, np.generic):  # from a user's task or dataset
+            item = item.item()
         return None if isinstance(item, float) and not math.isfinite(item) else item
 
     return json.dumps(finite(value), indent=indent) + "\n"
