@@ -1,9 +1,10 @@
 """The machine that a run is on: its device, its precision and its ranks, through accelerate."""
 
+import os
 from typing import Any
 
 import torch
-from accelerate import Accelerator, PartialState
+from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 from accelerate.utils import gather_object
 from torch import Tensor
@@ -13,9 +14,6 @@ from ..data import UserError
 
 class Engine:
     def __init__(self, mixed_precision: str = "no") -> None:
-        device = PartialState().device
-        if mixed_precision == "fp16" and device.type == "cpu":
-            raise UserError("Experiment.mixed_precision = 'fp16' needs a GPU. On a CPU use 'bf16' or 'no'.")
         # accelerate keeps the first precision that a process asks for, and a process may train more than once.
         AcceleratorState._reset_state()  # pyright: ignore[reportPrivateUsage]
         try:
@@ -25,6 +23,10 @@ class Engine:
         self.device: torch.device = self._accelerator.device
         self.rank: int = self._accelerator.process_index
         self.ranks: int = self._accelerator.num_processes
+        if mixed_precision == "fp16" and self.device.type == "cpu":
+            raise UserError("Experiment.mixed_precision = 'fp16' needs a GPU. On a CPU use 'bf16' or 'no'.")
+        if "LOCAL_RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > self.ranks:
+            raise UserError("Several processes were launched, but there is no GPU. Set ACCELERATE_USE_CPU=true.")
         self.autocast = self._accelerator.autocast
         self.scaler: Any = self._accelerator.scaler  # None but for fp16
 
