@@ -13,6 +13,13 @@ from .folder import RunFolder
 from .request import PathLike, Request
 from .weights import load_weights
 
+ACTING_ONLY = (
+    "Experiment.task = None",
+    "GymTask.env_id = None",
+    "Experiment.dataset = @ginrl.data.offline.OfflineDataset()",  # never opened; a user's own might read at once
+    "ginrl.encoders.attention.FlashAttention.backend = 'auto'",  # the run may have asked for a GPU's
+)
+
 
 class TrainedPolicy:
     """Plays one episode at a time, and remembers it. Call `reset` when a new one starts."""
@@ -48,8 +55,7 @@ def load_policy(run: PathLike, checkpoint: str | None = None, seed: int | None =
     """
     folder = RunFolder(run)
     phase, stored = folder.find(checkpoint)
-    without = ["Experiment.task = None", "Experiment.dataset = None", "GymTask.env_id = None"]
-    config = Request(bindings=[*without, "MixtureOfDatasets.datasets = None"]).load(folder)
+    config = Request(bindings=ACTING_ONLY).load(folder)
     spaces = Spaces.from_json(stored.state["spaces"])
     with config.active(), gin.config_scope([phase]), torch.random.fork_rng(devices=[]):
         learner = Experiment().make_learner(spaces)

@@ -53,9 +53,8 @@ def score_table(summary: dict[str, Any]) -> str:
     metric = "mean_return" if all("mean_return" in phase["dev"] for phase in phases.values()) else "action_nll"
     rows = [("phase", "updates", "env steps", f"dev {metric}", f"heldout {metric}")]
     for name, phase in phases.items():
-        scores = [
-            f"{phase[split][metric]:.4g}" if metric in phase.get(split, {}) else "-" for split in ("dev", "heldout")
-        ]
+        values = [phase.get(split, {}).get(metric) for split in ("dev", "heldout")]
+        scores = ["-" if value is None else f"{value:.4g}" for value in values]
         rows.append((name, f"{phase['updates']:,}", f"{phase['env_steps']:,}", scores[0], scores[1]))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
@@ -85,12 +84,13 @@ def train(folder: str | None, **request: Any) -> None:
     summary = run_phases(Request(**request), folder)
     if PartialState().is_main_process:
         click.echo(score_table(summary))
+    PartialState().destroy_process_group()
 
 
 @cli.command()
 @run_options
 def check(folder: str | None, **request: Any) -> None:
-    """Build everything, try one forward and backward pass, and print the full config. Writes nothing."""
+    """Build everything, try the environment and one update, and print the full config. Writes nothing."""
     from . import run
     from .request import Request
 
@@ -209,6 +209,5 @@ def main() -> None:
     try:
         cli(prog_name="ginrl")
     except (UserError, OSError) as error:
-        # gin adds its own call stack to the text of an error from a constructor.
-        click.echo("Error: " + str(error).split("\n  In call to configurable")[0], err=True)
+        click.echo(f"Error: {error}", err=True)
         sys.exit(2)

@@ -37,7 +37,7 @@ class Experiment(Settings):
             )
         if self.task is None and (default := GymTask()).env_id is not None:
             self.task = default
-        self.data: Dataset = self.dataset or MixtureOfDatasets()
+        self.data: Dataset = MixtureOfDatasets() if self.dataset is None else self.dataset
 
     @property
     def task_script(self) -> str | None:

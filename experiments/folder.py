@@ -10,13 +10,13 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ..data import UserError
-from .checkpoints import Checkpoint, Checkpoints
+from .checkpoints import Checkpoint, Checkpoints, checkpoint_name, epoch_of
 from .files import read_json, to_json, write_atomically
 
 FORMAT = 1
 # What may be in a folder before it is a run: trajectories that the user put there, and the remains of a failed start.
 HARMLESS = {"buffer", "scratch", "code", "config.gin", "log.txt"}
-RESERVED = HARMLESS | {"wandb", "tensorboard"}
+RESERVED = HARMLESS | {"wandb", "tensorboard", "checkpoints", "best", "last"}
 
 
 class RunFolder:
@@ -29,6 +29,11 @@ class RunFolder:
     @property
     def exists(self) -> bool:
         return (self.path / "run.json").exists()
+
+    @property
+    def begun(self) -> bool:
+        """Until then a run has nothing to lose, and may start again with other settings."""
+        return self.exists and (any(self.path.glob("*/checkpoints/epoch-*")) or (self.path / "summary.json").exists())
 
     def record(self) -> dict[str, Any]:
         if not self.exists:
@@ -53,25 +58,29 @@ class RunFolder:
 
         The defaults are the last phase that has begun, and its selected checkpoint.
         """
+        finished = self.summary()["phases"]
         stored = {phase: self.checkpoints(phase).paths() for phase in self.record()["phases"]}
-        begun = [phase for phase, paths in stored.items() if paths]
+        # A phase that has finished but has lost its checkpoints is an error, not a reason to use an earlier one.
+        begun = [phase for phase, paths in stored.items() if paths or phase in finished]
         if not begun:
             raise UserError(f"The run {self.path} has no checkpoint.")
         parts = [part for part in Path(wanted or "best").parts if part != "checkpoints"] or ["best"]
-        phase, name = (parts[-1], "best") if parts[-1] in begun else [begun[-1], *parts][-2:]
-        if wanted is None:
-            # A phase that has finished but has lost its checkpoints is an error, not a reason to use an earlier one.
-            finished = self.summary()["phases"]
-            phase = [each for each in stored if each in begun or each in finished][-1]
-        if phase in begun and name in ("best", "last") and (latest := self.checkpoints(phase).latest()):
-            best = latest.state["progress"]["best_epoch"]
-            if name == "last" or best is not None:
-                return phase, latest if name == "last" else self.checkpoints(phase).at(best)
+        if wanted and len(parts) > 2 and not Path(wanted).resolve().is_relative_to(self.path.resolve()):
+            raise UserError(f"The checkpoint {wanted} does not belong to the run {self.path}. Name the run it is in.")
+        phase, name = (parts[-1], "best") if parts[-1] in stored else [begun[-1], *parts][-2:]
+        epoch = None
+        if name not in ("best", "last"):
+            epoch = epoch_of(name)
+        elif done := finished.get(phase):
+            epoch = done["epochs"] if name == "last" else epoch_of(Path(done["checkpoint"]).name)
+        elif phase in begun and (latest := self.checkpoints(phase).latest()):
+            epoch = latest.state["progress"]["epoch" if name == "last" else "best_epoch"]
         for path in stored.get(phase, ()):
-            if path.name == name:
+            if epoch_of(path.name) == epoch:
                 return phase, Checkpoint.open(path)
-        choices = [f"{phase}/{path.name}" for phase, paths in stored.items() for path in paths]
-        raise UserError(f"The run {self.path} has no checkpoint '{phase}/{name}'. It has: {', '.join(choices)}.")
+        choices = ", ".join(f"{phase}/{path.name}" for phase, paths in stored.items() for path in paths) or "none"
+        name = name if epoch is None else checkpoint_name(epoch)
+        raise UserError(f"The run {self.path} has no checkpoint '{phase}/{name}'. It has: {choices}.")
 
     @contextmanager
     def claim(self) -> Iterator[None]:

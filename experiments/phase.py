@@ -1,6 +1,7 @@
 """The training loop: one Experiment, from its incoming weights to its selected checkpoint."""
 
 import logging
+import math
 import time
 import zlib
 from collections.abc import Callable, Sequence
@@ -142,6 +143,9 @@ class Phase:
         progress.env_steps += sum(part.steps for part in rollouts)
         progress.episodes += len(episodes)
         progress.total_return += sum(episode.total_reward for episode in episodes)
+        if not (fresh or self.dataset.steps()):
+            warning = "%s: no episode has ended yet, so nothing is stored. Experiment.traj_save_len cuts long ones."
+            logging.getLogger("ginrl").warning(warning, self.name)
         if settings.script is not None:
             self.dataset.add(fresh, protected=True)
             fresh = []
@@ -158,6 +162,7 @@ class Phase:
     def _score(self, split: Split, count: int) -> dict[str, float]:
         settings = self.settings
         if self.task is None:
+            torch.manual_seed(0)  # the TD target draws critics; a resumed run must score alike
             metrics = self.learner.validate(split)
         else:
             scripted = settings.script is not None and not settings.learns  # then the script is all there is to score
@@ -175,8 +180,10 @@ class Phase:
         progress.dev = self._score("dev", self.settings.dev_episodes)
         # Losses do not rank policies, so without an environment the latest counts as the best. So it does on a tie.
         score = self.task.score(progress.dev) if self.task and self.settings.select == "best" else 0.0
-        if score is not None and (progress.best_score is None or score >= progress.best_score):
-            progress.best_epoch, progress.best_score = progress.epoch, score
+        if score is None or math.isnan(score):
+            return
+        if progress.best_score is None or score >= progress.best_score:
+            progress.best_epoch, progress.best_score = progress.epoch, float(score)
 
     def save(self) -> None:
         state = {"progress": asdict(self.progress), "learner": self.learner.progress(), "dataset": self.dataset.state()}
@@ -191,6 +198,10 @@ class Phase:
         progress = self.progress
         if progress.best_epoch is None:
             raise UserError(f"The task rejected every checkpoint of the phase '{self.name}' on its dev metrics.")
+        if self.settings.learns and not self.optim.updates:
+            warning = "The phase '%s' made no update: its learner was still waiting for experience. See %s."
+            settings = "Agent.warmup_env_steps, and for episodes that do not end Experiment.traj_save_len"
+            logging.getLogger("ginrl").warning(warning, self.name, settings)
         selected = self.checkpoints.at(progress.best_epoch)
         summary = {
             "checkpoint": f"{self.name}/checkpoints/{checkpoint_name(progress.best_epoch)}",

@@ -3,16 +3,18 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import gin
+import numpy as np
 from tqdm import tqdm
 
-from ..agent.learner import Learner
+from ..agent.learner import Decision, Learner, Policy
 from ..agent.policy import RandomPolicy
-from ..data import Spaces, UserError, save_trajectory
+from ..data import Spaces, Timesteps, UserError, save_trajectory
+from ..data.actions import ActionCodec
 from ..data.dataset import Split
 from ..envs.pool import Binding
 from ..envs.scenarios import FixedScenarios
@@ -25,9 +27,24 @@ from .folder import RunFolder
 from .request import PathLike, Request
 from .run import started
 from .video import film
-from .weights import load_weights
+from .weights import load_weights, same_units
 
 EPISODES_IN_MEMORY = 256
+
+
+@dataclass
+class Rescaled:
+    """Keeps a policy's actions in the units that it learnt, in an environment whose Box has other bounds."""
+
+    policy: Policy
+    trained: ActionCodec
+    actual: ActionCodec
+
+    def act(self, slots: np.ndarray, steps: Timesteps[np.ndarray], greedy: bool) -> Decision:
+        rl2, later = steps.rl2.copy(), steps.time > 0
+        rl2[later, 1:] = self.trained.encode(self.actual.decode(rl2[later, 1:]))
+        decision = self.policy.act(slots, replace(steps, rl2=rl2), greedy)
+        return replace(decision, actions=self.actual.encode(self.trained.decode(decision.actions)))
 
 
 @dataclass
@@ -39,6 +56,15 @@ class Player:
     seed: int
     learner: Learner | None = None
     checkpoint: str | None = None
+    trained: Spaces | None = None
+
+    def policy(self, slots: int, seed: int) -> Policy:
+        if self.learner is None or self.trained is None:
+            return RandomPolicy(self.spaces, seed)
+        policy = self.learner.policy(False, slots, seed)
+        if same_units(self.trained, self.spaces):
+            return policy
+        return Rescaled(policy, self.trained.actions, self.spaces.actions)
 
 
 @contextmanager
@@ -55,7 +81,7 @@ def _stored(run: PathLike, request: Request, wanted: str | None) -> Iterator[Pla
         learner = experiment.make_learner(spaces, engine)
         load_weights(learner, checkpoint.weights(), str(checkpoint.path))
         name = str(checkpoint.path.relative_to(folder.path))
-        yield Player(experiment, engine, spaces, config.for_workers(), settings.seed, learner, name)
+        yield Player(experiment, engine, spaces, config.for_workers(), settings.seed, learner, name, trained)
 
 
 @contextmanager
@@ -83,15 +109,14 @@ def evaluate(
 ) -> dict[str, Any]:
     """Greedy if asked, or unless the run's config says otherwise. Writes nothing into the run."""
     with _stored(run, request, checkpoint) as player:
-        experiment, learner, task = player.experiment, player.learner, player.experiment.require_task("score in")
-        assert learner is not None
+        experiment, task = player.experiment, player.experiment.require_task("score in")
         greedy = greedy or experiment.greedy(training=False)
         count = episodes or (experiment.dev_episodes if split == "dev" else experiment.heldout_episodes)
         if video:
-            policy = TrainedPolicy(learner.policy(explore=False), player.spaces)
+            policy = TrainedPolicy(player.policy(1, 0), player.spaces)
             film(policy, task, split, greedy, experiment.max_eval_steps, video)
         with experiment.collector(split, player.spaces, player.bindings) as collector:
-            policy = learner.policy(False, experiment.parallel_actors, player.engine.rank)
+            policy = player.policy(experiment.parallel_actors, player.engine.rank)
             metrics = score_policy(policy, task, collector, player.engine, split, count, greedy)
         return {"checkpoint": player.checkpoint, "split": split, "greedy": greedy, **metrics}
 
@@ -104,9 +129,7 @@ def collect(
         raise UserError(f"{out} exists and is not an empty folder. Give --out a new one.")
     with _scripted(request, script or "random") if run is None else _stored(run, request, None) as player:
         experiment, spaces, task = player.experiment, player.spaces, player.experiment.require_task("collect in")
-        policy = RandomPolicy(spaces, player.seed)
-        if player.learner:
-            policy = player.learner.policy(False, experiment.parallel_actors, player.seed)
+        policy = player.policy(experiment.parallel_actors, player.seed)
         scenarios, played = first_scenarios(task, "train", episodes, player.seed), []
         made = experiment.collector("train", spaces, player.bindings, experiment.task_script, lambda: math.inf)
         with made as collector, tqdm(total=len(scenarios), unit="episode", disable=None) as bar:

@@ -9,14 +9,21 @@ from pathlib import Path
 import gin
 import numpy as np
 import torch
+from gymnasium.spaces import Box
 
 from ..agent.learner import Learner
+from ..agent.policy import RandomPolicy
 from ..data import Batch, Spaces, Timesteps, Trajectory, UserError, Window
 from ..data.spaces import ILLEGAL
 from .config import Config
 from .experiment import Experiment
 from .phase import Context
-from .weights import load_weights
+from .weights import load_weights, same_units
+
+OTHER_UNITS = (
+    "The phase '%s' starts from weights that acted in %s, and acts in %s, so their actions are stretched to the new "
+    "bounds. To keep them, pretrain with --env, or with OfflineDataset.action_range set to the environment's bounds."
+)
 
 
 @dataclass
@@ -26,13 +33,15 @@ class Findings:
 
 
 def made_up_episode(spaces: Spaces, steps: int = 4) -> Trajectory:
-    observations = {}
+    observations, rng = {}, np.random.default_rng(0)
     for key, leaf in spaces.leaves.items():
-        leaf.seed(0)
-        # Clipped, since a Box may have bounds near float32's largest.
-        samples = np.clip(np.array([leaf.sample() for _ in range(steps + 1)], np.float64), -255, 255)
+        if isinstance(leaf, Box):  # whose own `sample` overflows where "no bound" is written as the largest float
+            samples = np.clip(rng.normal(size=(steps + 1, *leaf.shape)), leaf.low, leaf.high)
+        else:
+            leaf.seed(0)
+            samples = np.array([leaf.sample() for _ in range(steps + 1)])
         observations[key] = (samples * (key != ILLEGAL)).astype(spaces.dtypes[key])
-    actions = spaces.actions.decode(spaces.actions.random(np.random.default_rng(0), steps))
+    actions = spaces.actions.decode(spaces.actions.random(rng, steps))
     return Trajectory(observations, actions, np.ones(steps, np.float32), terminated=True)
 
 
@@ -54,9 +63,22 @@ def rehearse(learner: Learner, experiment: Experiment, spaces: Spaces, context: 
         ) from error
 
 
+def try_environment(experiment: Experiment, spaces: Spaces, context: Context) -> None:
+    """Two random steps, in the kind of pool that training would use."""
+    if experiment.task is not None:
+        with experiment.collector("train", spaces, context.bindings, experiment.task_script) as collector:
+            collector.run(RandomPolicy(spaces, 0), experiment.task.scenarios("train"), steps=2)
+
+
 def preflight(
-    config: Config, phases: Sequence[str], context: Context, initialise: Callable[[Learner], None] | None
+    config: Config,
+    phases: Sequence[str],
+    context: Context,
+    initialise: Callable[[Learner], None] | None,
+    trained_on: Spaces | None = None,
+    play: bool = False,
 ) -> Findings:
+    """`trained_on` are the spaces of the weights that `initialise` loads. `play` steps the environments too."""
     findings, folder = Findings(), context.folder
     weights: dict[str, torch.Tensor] | None = None
     has_experience = any(path.is_file() for path in folder.buffer.rglob("*"))
@@ -82,6 +104,11 @@ def preflight(
                 initialise(learner)
             weights = {key: value.clone() for key, value in learner.state_dict().items()}
             rehearse(learner, experiment, spaces, context)
+            if play:
+                try_environment(experiment, spaces, context)
+        if trained_on and not same_units(trained_on, spaces):
+            logging.getLogger("ginrl").warning(OTHER_UNITS, name, trained_on.action_space, spaces.action_space)
+        trained_on = spaces
         trained = sum(parameter.numel() for parameter in learner.parameters() if parameter.requires_grad)
         findings.lines.append(
             f"{name}: {trained:,} trained parameters; {spaces}; {experiment.data.steps():,} stored steps"

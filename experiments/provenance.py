@@ -4,8 +4,9 @@ import hashlib
 import platform
 import shutil
 import subprocess
+import sys
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -24,13 +25,13 @@ PACKAGES = ("ginrl", "torch", "accelerate", "gymnasium", "numpy", "gin-config")
 def _fixed(settings: dict[str, Any]) -> dict[str, str]:
     """As text, so that stored and fresh values compare alike."""
     kept = {key: value for key, value in settings.items() if key.rpartition("/")[2] not in RESUMABLE}
-    return {key: to_json(_as_floats(value), None).strip() for key, value in sorted(kept.items())}
+    return {key: to_json(_whole(value), None).strip() for key, value in sorted(kept.items())}
 
 
-def _as_floats(value: Any) -> Any:
+def _whole(value: Any) -> Any:
     """So that 1 and 1.0 are one setting."""
     if isinstance(value, list | tuple):
-        return [_as_floats(part) for part in value]
+        return [_whole(part) for part in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
@@ -85,24 +86,42 @@ def record_start(
         "device": str(engine.device),
         "ranks": engine.ranks,
     }
-    if folder.exists:
+    if folder.begun:
         record = folder.record()
         changed = {key: value for key, value in config.flat().items() if key.rpartition("/")[2] in RESUMABLE}
         record["resumes"].append(start | {"settings": changed})
     else:
         record = {"id": uuid.uuid4().hex[:12], "seed": seed, "phases": list(phases), **start, "resumes": []}
-        record["code_folders"] = [str(path) for path in code_folders]
-        for source in config.user_files():
-            folder.code.mkdir(exist_ok=True)
-            if source.is_dir():
-                only_code = lambda at, names: [n for n in names if not _is_code(Path(at, n))]  # noqa: E731
-                shutil.copytree(source, folder.code / source.name, ignore=only_code, dirs_exist_ok=True)
-            else:
-                shutil.copyfile(source, folder.code / source.name)
+        record["code_folders"] = [str(path) for path in code_folders if not path.is_relative_to(folder.path.resolve())]
+        folder.metrics.unlink(missing_ok=True)
+    # On a resume too: the weights now follow the code as it is, and the user may have repaired it.
+    for source in dict.fromkeys([*config.user_files(), *_imported_from(code_folders)]):
+        _copy_code(source, folder.code / source.name)
     write_atomically(folder.config, config.text())
     folder.write_record(record | {"settings": config.flat(), "data": fingerprints})
 
 
-def _is_code(path: Path) -> bool:
+def _imported_from(folders: Sequence[Path]) -> Iterator[Path]:
+    """The files and packages in these folders that are loaded: also those that only the user's own modules import."""
+    for name, module in list(sys.modules.items()):
+        if "." in name or name in ("__main__", "__mp_main__"):
+            continue
+        file = Path(getattr(module, "__dict__", {}).get("__file__") or "")
+        source = file.parent if file.name == "__init__.py" else file
+        if file.suffix == ".py" and source.stem == name and source.parent in folders:
+            yield source
+
+
+def _copy_code(source: Path, copy: Path) -> None:
+    if not source.exists() or source.resolve() == copy.resolve():
+        return
+    copy.parent.mkdir(exist_ok=True)
+    if source.is_dir():
+        shutil.copytree(source, copy, ignore=_all_but_code, dirs_exist_ok=True)
+    else:
+        shutil.copyfile(source, copy)
+
+
+def _all_but_code(folder: str, names: list[str]) -> list[str]:
     """A package may have datasets, or this very run, inside it."""
-    return path.suffix == ".py" or (path.is_dir() and any(path.glob("*.py")))
+    return [name for name in names if not (name.endswith(".py") or any(Path(folder, name).glob("*.py")))]

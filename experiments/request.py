@@ -3,11 +3,11 @@
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..data import UserError
-from ..envs.lookup import split_name
+from ..envs.lookup import import_file, split_name
 from . import config
 from .folder import RunFolder
 
@@ -25,32 +25,37 @@ class Request:
     init: PathLike | None = None
     seed: int | None = None
 
-    def code_folders(self) -> list[Path]:
-        """Where the user's own modules are looked for."""
-        folders = [Path(name).parent for name in self.configs if Path(name).is_file()]
-        return list(dict.fromkeys(folder.resolve() for folder in (*self._env_folder(), *folders, Path.cwd())))
+    def on(self, run: RunFolder) -> "Request":
+        """With that run's settings first."""
+        run.record()
+        return replace(self, configs=[run.config, *self.configs])
 
-    def _env_folder(self) -> list[Path]:
+    def code_folders(self) -> list[Path]:
+        """Where the user's own modules are looked for. A run's are where they were, or else in its copy."""
         source = split_name(self.env)[0] if self.env else ""
-        return [Path(source).expanduser().parent] if source.endswith(".py") else []
+        folders = [Path(source).expanduser().parent] if source.endswith(".py") else []
+        for file in filter(Path.is_file, map(Path, self.configs)):
+            run = RunFolder(file.parent)
+            if run.exists and run.config.name == file.name:
+                folders += [*map(Path, run.record()["code_folders"]), run.code]
+            folders.append(file.parent)
+        return list(dict.fromkeys(folder.resolve() for folder in (*folders, Path.cwd())))
 
     def load(self, run: RunFolder | None = None) -> config.Config:
-        """With `run`, its settings come first. Its modules are imported from where they were, or else from its copy."""
         from . import run as _  # noqa: F401  (registers every configurable)
 
-        configs, flags, modules, folders = list(self.configs), [], [], self.code_folders()
         if run:
-            configs.insert(0, run.config)
-            folders = [*self._env_folder(), *map(Path, run.record()["code_folders"]), run.code, *folders]
+            return self.on(run).load()
+        flags, modules, folders, env_file = [], [], self.code_folders(), None
         if self.env:
             source, rest = split_name(self.env)
-            file = Path(source).expanduser()
-            if source.endswith(".py") and not file.is_file():
-                raise UserError(f"The environment's file {file} does not exist.")
+            env_file = Path(source).expanduser() if source.endswith(".py") else None
+            if env_file and not env_file.is_file():
+                raise UserError(f"The environment's file {env_file} does not exist.")
             # Imported before the bindings are read, which may configure it; and again from the run's config.gin.
-            module = file.stem if source.endswith(".py") else source
+            module = env_file.stem if env_file else source
             modules = [module] if all(part.isidentifier() for part in module.split(".")) else []
-            name = f"{file.name}:{rest}" if source.endswith(".py") else self.env
+            name = f"{env_file.name}:{rest}" if env_file else self.env
             flags += ["Experiment.task = @GymTask()", f"GymTask.env_id = {name!r}"]
         if self.data:
             # A name that is no file may be the id of a Minari dataset.
@@ -60,6 +65,8 @@ class Request:
             flags.append(f"Run.init = {os.path.abspath(self.init)!r}")
         if self.seed is not None:
             flags.append(f"Run.seed = {self.seed}")
-        folders = [folder.resolve() for folder in folders]
-        sys.path.extend(name for name in dict.fromkeys(map(str, folders)) if name not in sys.path)
-        return config.load(configs, [*flags, *self.bindings], folders, modules)
+        sys.path.extend(name for name in map(str, folders) if name not in sys.path)
+        loaded = config.load(self.configs, [*flags, *self.bindings], folders, modules)
+        if env_file:
+            import_file(env_file.absolute())  # refuses a namesake that comes earlier on the path
+        return loaded

@@ -5,7 +5,8 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import gin
 import torch
 
 from ..agent.learner import Learner
-from ..data import UserError
+from ..data import Spaces, UserError
 from ..data.ranges import Count, PositiveInt
 from ..encoders.attention import choose_backend
 from .checkpoints import Checkpoint
@@ -51,9 +52,15 @@ class Run:
                 f"none of them among {sorted(RESERVED)}."
             )
 
+    @cached_property
+    def _source(self) -> Checkpoint | None:
+        return None if self.init is None else RunFolder(self.init).find(self.init_checkpoint)[1]
+
+    def init_spaces(self) -> Spaces | None:
+        return self._source and Spaces.from_json(self._source.state["spaces"])
+
     def initialise(self, learner: Learner, report: bool = True) -> None:
-        if self.init is not None:
-            _, checkpoint = RunFolder(self.init).find(self.init_checkpoint)
+        if checkpoint := self._source:
             load_weights(learner, checkpoint.weights(), str(checkpoint.path), self.init_partial, report)
 
 
@@ -81,21 +88,23 @@ def started(config: Config) -> Iterator[tuple[Run, Engine]]:
             torch.set_num_threads(threads)
 
 
-def _load(request: Request, path: PathLike | None) -> Config:
+def _complete(request: Request, path: PathLike | None) -> Request:
     """With no configs, those of the run in `path`."""
     if request.configs:
-        return request.load()
+        return request
     if path is None:
         raise UserError("Name a CONFIG, or a run to resume with --dir. `ginrl configs` lists those that are shipped.")
-    return request.load(RunFolder(path))
+    return request.on(RunFolder(path))
 
 
 def check(request: Request, path: PathLike | None = None) -> tuple[str, list[str]]:
     """The full config, and a line about each phase. Writes nothing."""
-    config = _load(request, path)
+    config = _complete(request, path).load()
     with messages(), started(config) as (run, engine), tempfile.TemporaryDirectory() as scratch:
         context = Context(RunFolder(scratch), engine, run.seed, config.for_workers())
-        findings = preflight(config, run.phases, context, run.initialise)
+        if path is not None:
+            context.folder.buffer = RunFolder(path).buffer  # which may be all the data there is
+        findings = preflight(config, run.phases, context, run.initialise, run.init_spaces(), play=True)
     return config.text(), findings.lines
 
 
@@ -107,7 +116,8 @@ def opened(
 
     `initialise` loads the first weights in place of `Run.init`.
     """
-    config = _load(request, path)
+    request = _complete(request, path)
+    config = request.load()
     bound = list(config.flat())
     path = default_folder(config, Path(request.configs[0]).stem) if path is None else path
     with started(config) as (run, engine), ExitStack() as stack:
@@ -117,31 +127,42 @@ def opened(
         stack.enter_context(messages(folder.log if engine.writes else None, quiet=not engine.writes))
         engine.barrier()
         context = Context(folder, engine, run.seed, config.for_workers())
-        begun = bool(folder.checkpoints(run.phases[0]).paths())  # then the first weights' source may be gone
-        findings = preflight(config, run.phases, context, None if begun else initialise or run.initialise)
-        if folder.exists:
+        if resuming := folder.begun:
+            findings = preflight(config, run.phases, context, None)  # the first weights' source may be gone
             check_resumable(folder, config, bound, findings.fingerprints)
             _check_epochs(run, folder)
+        else:
+            findings = preflight(config, run.phases, context, initialise or run.initialise, run.init_spaces())
         engine.barrier()
         if engine.writes:
-            logging.getLogger("ginrl").info("%s %s", "Resuming" if folder.exists else "Starting", folder.path)
+            logging.getLogger("ginrl").info("%s %s", "Resuming" if resuming else "Starting", folder.path)
             record_start(folder, config, run.phases, run.seed, findings.fingerprints, request.code_folders(), engine)
         yield run, context
         engine.barrier()
 
 
+def _begun(run: Run, folder: RunFolder) -> list[str]:
+    finished = folder.summary()["phases"]
+    return [name for name in run.phases if name in finished or folder.checkpoints(name).paths()]
+
+
 def _check_epochs(run: Run, folder: RunFolder) -> None:
-    begun = [(name, latest) for name in run.phases if (latest := folder.checkpoints(name).latest())]
-    for name, latest in begun:
-        done, wanted = latest.state["progress"]["epoch"], experiment_of(name).epochs
+    begun, finished = _begun(run, folder), folder.summary()["phases"]
+    for name in begun:
+        over = name in finished and name != begun[-1]
+        latest = None if over else folder.checkpoints(name).latest()
+        if not (over or latest):
+            raise UserError(f"The phase '{name}' of {folder.path} has lost its checkpoints. Give another --dir.")
+        done = latest.state["progress"]["epoch"] if latest else finished[name]["epochs"]
+        wanted = experiment_of(name).epochs
         if wanted < done:
             raise UserError(
                 f"The phase '{name}' has run {done} epochs already, more than Experiment.epochs = {wanted}."
             )
-        if wanted > done and name != begun[-1][0]:
+        if wanted > done and name != begun[-1]:
             raise UserError(
                 f"The phase '{name}' ended at epoch {done} and the next has begun, so it cannot go on to {wanted}. "
-                f"Extend the last one only (-b '{begun[-1][0]}/Experiment.epochs = N'), or give another --dir."
+                f"Extend the last one only (-b '{begun[-1]}/Experiment.epochs = N'), or give another --dir."
             )
 
 
@@ -155,27 +176,44 @@ def _trackers(run: Run, folder: RunFolder) -> Iterator[Tracker]:
         yield TensorBoard(folder.path)
 
 
-def _carry_over(selected: Path, learner: Learner) -> None:
-    load_weights(learner, Checkpoint.open(selected).weights(), str(selected))
+def _carry_over(folder: RunFolder, phase: str, learner: Learner) -> None:
+    _, selected = folder.find(phase)
+    load_weights(learner, selected.weights(), str(selected.path))
+
+
+def _reopen(run: Run, folder: RunFolder) -> dict[str, Any]:
+    """The summary, less the last phase begun if that has more to do: more epochs, or a damaged checkpoint's again."""
+    summary = folder.summary()
+    for name in _begun(run, folder)[-1:]:
+        latest = folder.checkpoints(name).latest()
+        if latest and latest.state["progress"]["epoch"] != experiment_of(name).epochs:
+            summary["phases"].pop(name, None)
+    return summary
 
 
 def run_phases(request: Request, path: PathLike | None) -> dict[str, Any]:
     with opened(request, path) as (run, context), ExitStack() as stack:
-        folder, engine = context.folder, context.engine
+        folder, engine, summary = context.folder, context.engine, _reopen(run, context.folder)
+        engine.barrier()
         if engine.writes:
+            if summary != folder.summary():
+                folder.write_summary(summary)
             context.trackers += [stack.enter_context(closing(tracker)) for tracker in _trackers(run, folder)]
-        summary, before, initialise = folder.summary(), None, partial(run.initialise, report=False)
-        for name in run.phases:
+        for before, name in pairwise([None, *run.phases]):
             with gin.config_scope([name]):
-                experiment, done = Experiment(), summary["phases"].get(name, {})
-                if done.get("epochs") != experiment.epochs or (experiment.score_heldout and "heldout" not in done):
-                    summary["phases"][name] = done = Phase(name, experiment, context).run(before, initialise)
-                    if engine.writes:
-                        folder.write_summary(summary)
-            before, initialise = (
-                folder.checkpoints(name).latest(),
-                partial(_carry_over, folder.path / done["checkpoint"]),
-            )
+                experiment, done = Experiment(), summary["phases"].get(name)
+                if done and ("heldout" in done or not experiment.score_heldout):
+                    continue
+                if done:
+                    folder.find(f"{name}/last")  # without it, the phase would train again under those after it
+                ending = folder.find(f"{before}/last")[1] if before and not folder.checkpoints(name).paths() else None
+                initialise = partial(_carry_over, folder, before) if before else partial(run.initialise, report=False)
+                result = Phase(name, experiment, context).run(ending, initialise)
+            # A score that was put off changes nothing else; the buffer has moved on since.
+            summary["phases"][name] = result | (done or {})
+            if engine.writes:
+                folder.write_summary(summary)
+            engine.barrier()
         return {**summary, "dir": str(folder.path)}
 
 

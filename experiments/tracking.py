@@ -29,13 +29,13 @@ class JsonLines:
 
     def rewind(self, phase: str, lines: int) -> None:
         """Keeps only the first lines of a phase: a resumed run is about to write the rest again."""
-        kept = []
-        for line in self.path.read_text(encoding="utf-8").splitlines(keepends=True) if self.path.exists() else ():
-            if line.endswith("\n"):  # or a crash cut it short
-                ours = json.loads(line)["phase"] == phase
-                lines -= ours
-                if not ours or lines >= 0:
-                    kept.append(line)
+        kept, opening = [], f'{{"phase": {json.dumps(phase)},'
+        text = self.path.read_text(encoding="utf-8", errors="replace") if self.path.exists() else ""
+        for line in text.splitlines(keepends=True):
+            ours = line.startswith(opening)
+            lines -= ours
+            if line.endswith("\n") and (not ours or lines >= 0):  # a crash may have cut the last line short
+                kept.append(line)
         write_atomically(self.path, "".join(kept))
 
     def close(self) -> None:
@@ -53,7 +53,8 @@ class Wandb:
         offline = os.environ.get("WANDB_MODE") in ("offline", "dryrun", "disabled")
         obstacle = None
         try:
-            if not offline and not wandb.login(prompt=False):
+            # `login` says False while the calling program has a wandb run of its own.
+            if not offline and wandb.run is None and not wandb.login(prompt=False):
                 obstacle = "you are not logged in"
         except (wandb.Error, OSError) as error:
             obstacle = str(error)

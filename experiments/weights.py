@@ -3,16 +3,17 @@
 import logging
 from collections.abc import Sequence
 
+import numpy as np
 from torch import Tensor
 
 from ..agent.learner import Learner
-from ..data import UserError
+from ..data import Spaces, UserError
 
 
 def load_weights(
     learner: Learner, weights: dict[str, Tensor], source: str, partial: bool = False, report: bool = True
 ) -> None:
-    """All of them or an error; with `partial`, those whose name and shape fit, and a list of what did."""
+    """All of them or an error; with `partial`, the layers whose names and shapes fit, and a list of what did."""
     weights, own = learner.adapt(weights), learner.state_dict()
     fitting = {name: value for name, value in weights.items() if name in own and value.shape == own[name].shape}
     misfits = [
@@ -26,16 +27,31 @@ def load_weights(
             f"The weights of {source} do not fit this model and environment:\n  {shown}\nUse the settings that they "
             "were trained with. To start a new run from just those that fit, add -b 'Run.init_partial = True'."
         )
+    # Half a layer is worse than none: a normaliser with an old step count would hardly move its new moments.
+    reshaped = {name.rpartition(".")[0] for name in own.keys() & weights.keys() - fitting.keys()}
+    for name in [name for name in fitting if name.rpartition(".")[0] in reshaped]:
+        del fitting[name]
+        misfits.append(f"{name}: the rest of its layer does not fit")
     if not fitting:
         raise UserError(f"None of the weights of {source} fits this model.")
     if partial and report:
         listing = "From %s, loaded:\n  %s\nNot loaded:\n  %s"
-        logging.getLogger("ginrl").warning(listing, source, "\n  ".join(fitting), "\n  ".join(misfits) or "nothing")
+        logging.getLogger("ginrl").warning(
+            listing, source, "\n  ".join(fitting), "\n  ".join(sorted(misfits)) or "nothing"
+        )
     learner.load_state_dict(fitting, strict=not partial)
 
 
 def _shape(tensors: dict[str, Tensor], name: str) -> str:
     return str(tuple(tensors[name].shape)) if name in tensors else "not"
+
+
+def same_units(trained: Spaces, spaces: Spaces) -> bool:
+    """Whether a network's output means the same action in both. For a Box it is a share of the bounds."""
+    if trained.actions.kind != "continuous" or trained.actions.shape != spaces.actions.shape:
+        return True
+    corners = np.ones((2, trained.actions.width)) * [[-1], [1]]
+    return spaces.actions.kind != "continuous" or np.allclose(*(s.actions.decode(corners) for s in (trained, spaces)))
 
 
 def freeze(learner: Learner, names: Sequence[str]) -> None:

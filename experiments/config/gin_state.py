@@ -9,6 +9,7 @@ from typing import Any
 
 import gin.config
 
+from ...data.errors import UserError
 from .statements import Binding
 from .values import Macro, Reference, map_leaves, scoped
 
@@ -86,6 +87,14 @@ def installed(bindings: Iterable[Binding], built: Built) -> Iterator[None]:
         for binding in bindings:
             gin.bind_parameter((binding.scope, binding.name, binding.parameter), map_leaves(binding.value, _live))
         yield
+    except (UserError, RuntimeError) as error:
+        # Gin appends its call stack to the text of every error that passes through a configurable.
+        message, passed, _ = str(error).partition("\n  In call to configurable")
+        if message.startswith("Required bindings for"):
+            raise UserError(f"{message}. Bind them in a config, or with -b.") from None
+        if passed and isinstance(error, UserError):
+            raise UserError(message).with_traceback(error.__traceback__) from None
+        raise
     finally:
         vars(_gin).update(before)
 
