@@ -1,10 +1,14 @@
 import os
+import signal
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import gin
 import pytest
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", SDL_VIDEODRIVER="dummy", OMP_NUM_THREADS="1")
+sys.path.append(str(Path(__file__).with_name("toys")))  # by plain names, as workers import a user's modules
 
 
 @pytest.fixture(scope="session")
@@ -20,3 +24,45 @@ def shared():
 def clean_gin():
     yield
     gin.clear_config()
+
+
+@pytest.fixture
+def ginrl(monkeypatch, capsys):
+    """Runs a command in this process. An exception that would reach the user as a traceback fails the test."""
+    from ginrl.experiments.cli import main
+
+    def command(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["ginrl", *map(str, arguments)])
+        handler = signal.getsignal(signal.SIGTERM)
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main()
+        signal.signal(signal.SIGTERM, handler)
+        out, err = capsys.readouterr()
+        assert ended.value.code == status, err
+        return SimpleNamespace(out=out, err=err)
+
+    return command
+
+
+@pytest.fixture(scope="session")
+def toy_data(tmp_path_factory):
+    """Twenty random episodes of the tiny config's environment."""
+    from toy_runs import TINY
+
+    from ginrl.experiments.playback import collect
+    from ginrl.experiments.request import Request
+
+    out = tmp_path_factory.mktemp("data") / "episodes"
+    collect(None, Request([TINY]), "random", 20, out)
+    return out
+
+
+@pytest.fixture(scope="session")
+def toy_run(tmp_path_factory):
+    """A finished run of the tiny config with two phases. Copy it before changing it."""
+    from toy_runs import PHASES, run
+
+    folder = tmp_path_factory.mktemp("runs") / "toy"
+    run(folder, *PHASES)
+    return folder

@@ -1,0 +1,84 @@
+"""Two real processes on the CPU, joined over the loopback interface."""
+
+import json
+import shutil
+import socket
+
+import pytest
+import torch
+from toy_ranks import learn
+from toy_runs import TINY, differing, flags, python, records, stored
+
+from ginrl.data import UserError
+from ginrl.experiments.engine import Engine
+
+
+def launch(*arguments):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    options = ["--multi_gpu", "--num_processes", 2, "--main_process_ip", "127.0.0.1", "--main_process_port", port]
+    cpu = {"ACCELERATE_USE_CPU": "true", "CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
+    return python("-m", "accelerate.commands.launch", *options, *arguments, **cpu)
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    result = launch(TINY.with_name("toy_ranks.py"), folder)
+    assert result.returncode == 0, result.stderr
+    return folder
+
+
+@pytest.fixture(scope="module")
+def ranks(out):
+    seen = [torch.load(out / f"{rank}.pt") for rank in (0, 1)]
+    assert [each["ranks"] for each in seen] == [2, 2]
+    return seen
+
+
+def test_two_unequal_halves_give_the_whole_batch_s_gradient_and_statistics(ranks, tmp_path):
+    engine = Engine()
+    engine.device = torch.device("cpu")
+    whole = learn(engine, slice(None), tmp_path, 0)
+    assert [each["steps"] for each in (*ranks, whole)] == [5, 21, 26]
+    assert whole["first"]["value_norm.mu"].any() and whole["first"]["tstep_encoder.input_norm.mu"].any()
+    for each in ranks:
+        torch.testing.assert_close(each["gradient"], whole["gradient"], rtol=1e-4, atol=1e-5)
+        torch.testing.assert_close(each["first"], whole["first"])
+
+
+def test_the_ranks_weights_stay_identical(ranks):
+    assert ranks[0]["updates"] == 50 and differing(ranks[0]["first"], ranks[0]["last"])
+    assert not differing(ranks[0]["last"], ranks[1]["last"])
+
+
+def test_each_rank_collects_its_own_episodes_and_only_the_first_writes(ranks, out):
+    assert ranks[0]["written"] and not ranks[1]["written"]
+    assert ranks[0]["summary"] == ranks[1]["summary"] and ranks[0]["summary"]["train"]["dev"]["episodes"] == 3
+    episodes = stored(out / "run/buffer/fifo")
+    assert sum(map(len, episodes)) == 80 and len({t.scenario for t in episodes}) == len(episodes)
+
+
+def test_the_command_resumes_on_two_ranks(out, tmp_path):
+    folder = shutil.copytree(out / "run", tmp_path / "run")
+    result = launch("-m", "ginrl.experiments", "train", "--dir", folder, "-b", "Experiment.epochs = 3")
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("The run is in") == 1
+    assert [(r["updates"], r["env_steps"]) for r in records(folder, "learn/loss")] == [(2, 40), (4, 80), (6, 120)]
+    assert json.loads((folder / "run.json").read_text())["resumes"][0]["ranks"] == 2
+
+
+def test_a_mistake_that_only_one_rank_meets_ends_both(tmp_path):
+    bindings = flags("GymTask.env_id = @Faulty", "Faulty.fault = 'nan'", "Faulty.first_seed = 1")  # rank 1's scenario
+    result = launch("-m", "ginrl.experiments", "train", TINY, *bindings, "--dir", tmp_path)
+    assert result.returncode != 0 and "Error: The environment Faulty (seed 1, step 2)" in result.stderr
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="with a GPU accelerate would wait for the other process")
+def test_processes_that_accelerate_did_not_join_are_refused(monkeypatch):
+    Engine()
+    monkeypatch.setenv("LOCAL_RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(UserError, match="ACCELERATE_USE_CPU=true"):
+        Engine()

@@ -1,0 +1,69 @@
+import json
+import socket
+import struct
+
+import pytest
+from toy_runs import TINY, column, python, records, run
+from wandb.proto.wandb_internal_pb2 import Record
+
+BLOCK, HEADER = 32768, 7
+
+
+def wandb_records(folder):
+    """An offline run's log is cut into blocks, and a record into chunks that end with one of kind 1 or 4."""
+    (path,) = folder.glob("wandb/offline-run-*/run-*.wandb")
+    data, at, record = path.read_bytes(), HEADER, b""
+    while at + HEADER <= len(data):
+        _, size, kind = struct.unpack_from("<IHB", data, at)
+        record += data[at + HEADER : at + HEADER + size]
+        at += HEADER + size
+        if -at % BLOCK < HEADER:
+            at += -at % BLOCK
+        if kind in (1, 4):
+            yield Record.FromString(record)
+            record = b""
+
+
+def as_dict(items):
+    return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
+
+
+def test_an_offline_wandb_run_holds_the_metrics_and_the_settings(tmp_path):
+    run(tmp_path, "Experiment.log_to_wandb = True", "Experiment.wandb_project = 'toys'", "Agent.gamma = 0.75")
+    found = list(wandb_records(tmp_path))
+    history = [as_dict(record.history.item) for record in found if record.HasField("history")]
+    assert [{k: row[k] for k in ours} for row, ours in zip(history, records(tmp_path), strict=True)] == records(
+        tmp_path
+    )
+    start = next(record.run for record in found if record.HasField("run"))
+    assert (start.project, start.run_id) == ("toys", json.loads((tmp_path / "run.json").read_text())["id"])
+    assert as_dict(start.config.update).items() > {"Agent.gamma": 0.75, "Agent.tau": 0.003}.items()
+
+
+WITHOUT_LOGIN = """
+import os, sys
+for name in ("WANDB_MODE", "WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE", "WANDB_CONFIG_DIR", "NETRC"):
+    os.environ.pop(name, None)
+from toy_runs import run
+run(sys.argv[1], "Experiment.log_to_wandb = True")
+"""
+
+
+def test_without_a_login_wandb_logs_offline_and_says_how_to_sync(tmp_path):
+    with socket.socket() as closed:  # bound, so that nothing else can listen there
+        closed.bind(("127.0.0.1", 0))
+        url, folder = f"http://127.0.0.1:{closed.getsockname()[1]}", tmp_path / "run"
+        result = python("-c", WITHOUT_LOGIN, folder, cwd=TINY.parent, HOME=str(tmp_path), WANDB_BASE_URL=url)
+    assert result.returncode == 0, result.stderr
+    assert (
+        f"not logged in. To upload later, run: wandb login && wandb sync {folder}/wandb/offline-run-*" in result.stderr
+    )
+    assert sum(record.HasField("history") for record in wandb_records(folder)) == len(records(folder))
+
+
+def test_tensorboard_holds_the_metrics_by_update(tmp_path):
+    reader = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    run(tmp_path, "Experiment.log_to_tensorboard = True")
+    events = reader.EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("learn/loss")
+    assert [event.step for event in events] == [2, 4]
+    assert [event.value for event in events] == pytest.approx(column(tmp_path, "learn/loss"))

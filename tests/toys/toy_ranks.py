@@ -1,0 +1,55 @@
+"""What each of two ranks runs: `toy_ranks.py OUT`. Each leaves what it saw in OUT/<rank>.pt."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from toy_envs import Cue
+from toy_runs import TINY, run
+
+from ginrl.agent.policy import RandomPolicy
+from ginrl.data import Batch, Storage, Window
+from ginrl.envs import GymTask, Scenario
+from ginrl.envs.scenarios import FixedScenarios
+from ginrl.experiments import Experiment
+from ginrl.experiments.engine import Engine
+from ginrl.experiments.request import Request
+
+# One critic and no dropout, so that nothing is drawn at random.
+EXACT = ["Agent.num_critics = 1", "TformerTrajEncoder.dropout_ff = 0.0", "TformerTrajEncoder.dropout_emb = 0.0"]
+
+
+def learn(engine, share, folder, updates):
+    """The gradient and the weights after one pass over that share of four episodes, and the weights after updates."""
+    with Request([TINY], EXACT).load().active():
+        torch.manual_seed(0)
+        experiment = Experiment(task=GymTask(Cue, {"lengths": (2, 3, 8, 13)}), train_batches_per_epoch=updates)
+        spaces = experiment.find_spaces()
+        agent = experiment.make_learner(spaces, engine)
+        optim = experiment.make_optim(agent, engine)
+        with experiment.collector("train", spaces, (), piece_length=lambda: 99) as collector:
+            episodes = collector.run(RandomPolicy(spaces, 0), FixedScenarios(map(Scenario, range(4)))).trajectories
+    batch = Batch.pack([Window(t, 0, len(t)) for t in episodes[share]], spaces).map(torch.as_tensor)
+    optim.gradient([agent.loss(batch)[0]])
+    seen = {"gradient": {name: p.grad.clone() for name, p in optim.parameters.items()}, "steps": len(batch.rows)}
+    seen["first"] = {name: value.clone() for name, value in agent.state_dict().items()}
+    experiment.data.open(Storage(spaces, folder / "buffer", folder / "scratch", writes=False))
+    agent.begin_epoch(0, np.random.default_rng(engine.rank))
+    seen["updates"] = len(list(agent.learn(episodes[share], optim)))
+    return seen | {"last": agent.state_dict(), "ranks": engine.ranks}
+
+
+if __name__ == "__main__":
+    out, engine, written = Path(sys.argv[1]), Engine(), []
+    seen = learn(engine, slice(2 * engine.rank, 2 * engine.rank + 2), out, 50)
+
+    def note_writes(event, arguments):
+        writing = event == "open" and set(arguments[1] or "") & set("wax+")
+        if (writing or event in ("os.mkdir", "os.rename", "os.remove")) and str(out / "run") in str(arguments[0]):
+            written.append(str(arguments[0]))
+
+    sys.addaudithook(note_writes)
+    seen["summary"] = run(out / "run", "Experiment.dev_episodes = 3")
+    torch.save(seen | {"written": list(written)}, out / f"{engine.rank}.pt")
+    torch.distributed.destroy_process_group()
