@@ -13,7 +13,7 @@ import time
 from multiprocessing.connection import Connection
 from typing import Any
 
-import gin
+import gin.config
 
 from .host import Host, observation_arrays
 from .pool import Binding

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -199,7 +198,7 @@ def run_phases(request: Request, path: PathLike | None) -> dict[str, Any]:
             if summary != folder.summary():
                 folder.write_summary(summary)
             context.trackers += [stack.enter_context(closing(tracker)) for tracker in _trackers(run, folder)]
-        for before, name in pairwise([None, *run.phases]):
+        for before, name in zip([None, *run.phases], run.phases, strict=False):
             with gin.config_scope([name]):
                 experiment, done = Experiment(), summary["phases"].get(name)
                 if done and ("heldout" in done or not experiment.score_heldout):

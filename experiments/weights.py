@@ -48,10 +48,11 @@ def _shape(tensors: dict[str, Tensor], name: str) -> str:
 
 def same_units(trained: Spaces, spaces: Spaces) -> bool:
     """Whether a network's output means the same action in both. For a Box it is a share of the bounds."""
-    if trained.actions.kind != "continuous" or trained.actions.shape != spaces.actions.shape:
+    old, new = trained.actions, spaces.actions
+    if not (old.kind == new.kind == "continuous" and old.shape == new.shape):
         return True
-    corners = np.ones((2, trained.actions.width)) * [[-1], [1]]
-    return spaces.actions.kind != "continuous" or np.allclose(*(s.actions.decode(corners) for s in (trained, spaces)))
+    corners = np.ones((2, old.width)) * [[-1], [1]]
+    return np.allclose(old.decode(corners), new.decode(corners))
 
 
 def freeze(learner: Learner, names: Sequence[str]) -> None:
