@@ -121,8 +121,8 @@ class OffPolicyLearner(Learner):
         setup = self.setup
         setup.dataset.add(fresh)
         self._fresh_steps += sum(map(len, fresh))
-        waiting = self._epoch < setup.start_learning_at_epoch or self._fresh_steps < self.warmup_env_steps
-        if waiting or not setup.dataset.steps():
+        warming_up = setup.collects and self._fresh_steps < self.warmup_env_steps
+        if warming_up or self._epoch < setup.start_learning_at_epoch or not setup.dataset.steps():
             return
         self._set_training()
         # Adam forgets its step count as often as the targets forget their past (Ellis et al., arXiv 2412.17113).

@@ -71,6 +71,7 @@ class Setup:
     start_learning_at_epoch: int = 0
     critic_loss_weight: float = 10.0
     local_time_optimizer: bool = False
+    collects: bool = True  # whether the learner's own experience is to be expected
     device: torch.device = torch.device("cpu")
     autocast: Callable[[], AbstractContextManager[Any]] = lambda: torch.autocast("cpu", enabled=False)
 

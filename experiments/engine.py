@@ -1,6 +1,8 @@
 """The machine that a run is on: its device, its precision and its ranks, through accelerate."""
 
+import ctypes
 import os
+import platform
 from typing import Any
 
 import torch
@@ -10,6 +12,16 @@ from accelerate.utils import gather_object
 from torch import Tensor
 
 from ..data import UserError
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def _keep_freed_memory() -> None:
+    """Or glibc gives an update's tensors back to the kernel, and the next update faults every page in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, 32 * 2**20)  # its largest value
+        mallopt(M_TRIM_THRESHOLD, 2**30)
 
 
 class Engine:
@@ -27,6 +39,8 @@ class Engine:
             raise UserError("Experiment.mixed_precision = 'fp16' needs a GPU. On a CPU use 'bf16' or 'no'.")
         if "LOCAL_RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > self.ranks:
             raise UserError("Several processes were launched, but there is no GPU. Set ACCELERATE_USE_CPU=true.")
+        if self.device.type == "cpu":
+            _keep_freed_memory()
         self.autocast = self._accelerator.autocast
         self.scaler: Any = self._accelerator.scaler  # None but for fp16
 

@@ -83,6 +83,7 @@ class Experiment(Settings):
             self.start_learning_at_epoch,
             self.critic_loss_weight,
             self.local_time_optimizer,
+            self.collects and self.script is None,
         )
         if engine:
             setup = replace(setup, device=engine.device, autocast=engine.autocast)
@@ -110,7 +111,7 @@ class Experiment(Settings):
         piece_length: Callable[[], float] | None = None,
         capped: bool = True,
     ) -> Iterator[Collector]:
-        task, size = self.require_task("play in"), self.parallel_actors
+        task, size = self.require_task("play in"), self.actors(split)
         pool: Pool
         if self.env_mode == "async":
             workers = self.env_workers or os.cpu_count() or 1

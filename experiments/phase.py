@@ -121,11 +121,11 @@ class Phase:
             self._collectors[split] = self._pools.enter_context(made)
         return self._collectors[split]
 
-    def _policy(self, scripted: bool, explore: bool, seed: int) -> Policy:
+    def _policy(self, scripted: bool, split: Split, seed: int) -> Policy:
         """A task's script ignores the random actions that it is sent."""
         if scripted:
             return RandomPolicy(self.spaces, seed)
-        return self.learner.policy(explore, self.settings.parallel_actors, seed)
+        return self.learner.policy(split == "train", self.settings.actors(split), seed)
 
     def _collect(self, epoch: int) -> tuple[list[Trajectory], dict[str, float]]:
         """Every rank gets every rank's experience."""
@@ -133,7 +133,7 @@ class Phase:
         if not (self.task and self.scenarios and settings.collects) or epoch < settings.start_collecting_at_epoch:
             return [], {}
         collector = self._collector("train", settings.task_script)
-        policy = self._policy(settings.script is not None, True, int(self._rng.integers(2**63)))
+        policy = self._policy(settings.script is not None, "train", int(self._rng.integers(2**63)))
         rollout = collector.run(policy, self.scenarios, settings.train_timesteps_per_epoch, settings.greedy(True))
         if epoch + 1 == settings.epochs or (epoch + 1) % (settings.force_reset_train_envs_every or np.inf) == 0:
             rollout.trajectories += collector.abandon()
@@ -167,7 +167,7 @@ class Phase:
         else:
             scripted = settings.script is not None and not settings.learns  # then the script is all there is to score
             collector = self._collector(split, settings.task_script if scripted else None)
-            policy = self._policy(scripted, False, self.engine.rank)
+            policy = self._policy(scripted, split, self.engine.rank)
             metrics = score_policy(policy, self.task, collector, self.engine, split, count, settings.greedy(False))
         self.journal.log(**{split: metrics})
         shown = "mean_return" if "mean_return" in metrics else next(iter(metrics))

@@ -116,7 +116,7 @@ def evaluate(
             policy = TrainedPolicy(player.policy(1, 0), player.spaces)
             film(policy, task, split, greedy, experiment.max_eval_steps, video)
         with experiment.collector(split, player.spaces, player.bindings) as collector:
-            policy = player.policy(experiment.parallel_actors, player.engine.rank)
+            policy = player.policy(experiment.actors(split), player.engine.rank)
             metrics = score_policy(policy, task, collector, player.engine, split, count, greedy)
         return {"checkpoint": player.checkpoint, "split": split, "greedy": greedy, **metrics}
 

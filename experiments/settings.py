@@ -6,6 +6,7 @@ from typing import Literal
 
 from ..agent import Agent, Learner
 from ..data import Dataset
+from ..data.dataset import Split
 from ..data.ranges import Count, NonNegative, Positive, PositiveInt
 from ..encoders import FFTstepEncoder, TformerTrajEncoder, TrajEncoder, TstepEncoder
 from ..envs import Task
@@ -13,7 +14,10 @@ from ..envs import Task
 # These may differ when a run is resumed. Data may move, since its fingerprints are compared.
 RESUMABLE = frozenset(
     {f"Experiment.{name}" for name in ("epochs", "parallel_actors", "env_workers", "env_mode", "env_timeout")}
-    | {f"Experiment.{name}" for name in ("env_restarts", "ckpt_interval", "log_interval", "score_heldout")}
+    | {
+        f"Experiment.{name}"
+        for name in ("env_restarts", "eval_actors", "ckpt_interval", "log_interval", "score_heldout")
+    }
     | {f"Experiment.{name}" for name in ("log_to_wandb", "log_to_tensorboard")}
     | {f"Experiment.{name}" for name in ("wandb_project", "wandb_entity", "wandb_group_name")}
     | {"Run.threads", "OfflineDataset.path", "OfflineDataset.memory_cap_gb", "ReplayBuffer.memory_cap_gb"}
@@ -73,6 +77,7 @@ class Settings:
 
     # Evaluation and checkpoints
     val_interval: PositiveInt = 20
+    eval_actors: PositiveInt | None = None
     dev_episodes: PositiveInt = 20
     heldout_episodes: PositiveInt = 100
     max_eval_steps: PositiveInt = 10_000
@@ -99,6 +104,10 @@ class Settings:
     @property
     def learns(self) -> bool:
         return self.train_batches_per_epoch > 0 and self.start_learning_at_epoch < self.epochs
+
+    def actors(self, split: Split) -> int:
+        """How many environments play that split at once."""
+        return self.parallel_actors if split == "train" else self.eval_actors or self.parallel_actors
 
     def greedy(self, training: bool) -> bool:
         """Collection samples and scores are greedy, unless a setting says otherwise."""

@@ -171,3 +171,14 @@ def test_bindings_that_nothing_uses_get_one_warning(tmp_path, caplog):
     run(tmp_path, "GRUTrajEncoder.d_hidden = 3", "Lever.bound = 1.0", "Experiment.epochs = 0")
     (warning,) = [record.message for record in caplog.records if record.levelname == "WARNING"]
     assert warning.endswith("GRUTrajEncoder.d_hidden, Lever.bound")
+
+
+def test_a_phase_that_collects_nothing_does_not_wait_for_it(tmp_path):
+    offline = ["second/Experiment.train_timesteps_per_epoch = 0", "Run.phases = ['first', 'second']"]
+    phases = run(tmp_path, *offline, "Agent.warmup_env_steps = 1000")["phases"]
+    assert (phases["first"]["updates"], phases["second"]["updates"]) == (0, 4)
+
+
+def test_scores_do_not_depend_on_how_many_environments_evaluate(tmp_path):
+    one, many = (run(tmp_path / str(n), f"Experiment.eval_actors = {n}")["phases"]["train"] for n in (1, 7))
+    assert (one["dev"], one["heldout"]) == (many["dev"], many["heldout"])
