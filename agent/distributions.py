@@ -32,6 +32,11 @@ def _choose(probabilities: Tensor, generator: Generator | None) -> Tensor:
     return probabilities.detach() / -_uniform(probabilities, generator).clamp(min=1e-30).log()
 
 
+def _straight_through(sample: Tensor, probabilities: Tensor) -> Tensor:
+    """The sample's value, with the probabilities' gradient."""
+    return sample + (probabilities - probabilities.detach()) if probabilities.requires_grad else sample
+
+
 class Categorical(Distribution):
     """One choice for each of `sizes`. Probabilities are clamped, then illegal ones set to 0, then renormalised."""
 
@@ -55,7 +60,7 @@ class Categorical(Distribution):
         return torch.cat([torch.zeros_like(p).scatter_(-1, p.argmax(-1, keepdim=True), 1.0) for p in parts], -1)
 
     def sample(self, generator: Generator | None = None) -> Tensor:
-        return self._best(_choose(self._p, generator)) + (self._p - self._p.detach())  # straight through
+        return _straight_through(self._best(_choose(self._p, generator)), self._p)
 
     def mode(self) -> Tensor:
         return self._best(self._p.detach())
@@ -71,7 +76,7 @@ class Bernoulli(Distribution):
         self.probabilities = self._p = logits.sigmoid()
 
     def sample(self, generator: Generator | None = None) -> Tensor:
-        return (_uniform(self._p, generator) < self._p) + (self._p - self._p.detach())  # straight through
+        return _straight_through((_uniform(self._p, generator) < self._p).float(), self._p)
 
     def mode(self) -> Tensor:
         return (self.logits > 0).float()

@@ -9,9 +9,10 @@ import torch
 
 from .acting import acting
 from .collection import collection, startup
+from .compiled import compiled
 from .gpu import gpu
 from .sampling import growth, sampling
-from .updates import compiled, profile, updates
+from .updates import profile, updates
 
 USUAL = {part.__name__: part for part in (updates, profile, acting, sampling, growth, collection, startup)}
 PARTS = USUAL | {"compiled": compiled, "gpu": gpu}
@@ -24,7 +25,7 @@ def processor() -> str:
 
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
-@click.option("--repeats", type=click.IntRange(1), default=5, show_default=True)
+@click.option("--repeats", type=click.IntRange(1), default=7, show_default=True)
 def main(parts: tuple[str, ...], repeats: int) -> None:
     """Measures PARTS, on one thread: all but 'compiled' and 'gpu' by default. Use a quiet machine."""
     if "gpu" not in parts:

@@ -16,7 +16,7 @@ D3RLPY = "{data}/data/offline/d3rlpy_v1/"
 FIGURES: dict[str, tuple[list[str], float | None]] = {
     "quickstart": (["quickstart"], 475),
     "quickstart-no-memory": (["quickstart", *NO_MEMORY], None),
-    "quickstart-no-pretraining": (["online", "tasks/cartpole_no_velocity.gin"], None),
+    "quickstart-no-pretraining": (["online", "tasks/cartpole_no_velocity.gin", "-b", "Experiment.epochs = 20"], None),
     "cartpole": (["offline_to_online", "--env", "CartPole-v1", "--data", D3RLPY + "cartpole_v1.1.0.h5"], 475),
     "pendulum": (["offline_to_online", "--env", "Pendulum-v1", "--data", D3RLPY + "pendulum_v1.1.0.h5"], -200),
     "tmaze": (["tmaze"], 0.95),

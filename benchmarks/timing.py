@@ -26,7 +26,7 @@ def rates(
 ) -> dict[str, float]:
     """Each work's units per second. A repeat lasts one call, or at least `seconds`."""
     samples: dict[str, list[float]] = {name: [] for name in works}
-    for work in works.values():
+    for work in 2 * list(works.values()):  # the heap grows to its size in the first two
         work()
     for _ in range(repeats):
         for name, work in works.items():

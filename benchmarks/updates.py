@@ -8,7 +8,7 @@ import torch
 from ginrl.experiments.engine import Engine
 
 from .plain import PlainAgent
-from .timing import Rows, Work, compare, matmul, rates
+from .timing import Rows, Work, compare
 from .workloads import CONTINUOUS, DISCRETE, SIZES, OneBatch, make_agent, updating
 
 MATMULS = {"aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm"}
@@ -65,17 +65,3 @@ def _peak_bytes(work: Work) -> int:
         held += event.nbytes()
         peak = max(peak, held)
     return peak
-
-
-def compiled(repeats: int) -> Rows:
-    """What torch.compile on the encoders and heads would give. Needs a C++ compiler, and takes minutes."""
-    size, engine = SIZES["small"], Engine()
-    data = OneBatch(DISCRETE, size, ragged=True)
-    eager, agent = (make_agent(DISCRETE, size, data, engine) for _ in range(2))
-    for part in (agent.tstep_encoder, agent.traj_encoder, agent.actor):
-        part.compile(dynamic=True)
-    work, started = updating(agent, engine), time.perf_counter()
-    work()
-    row = {"seconds to compile": time.perf_counter() - started}
-    row |= rates({"eager": updating(eager, engine), "compiled": work, "matmul GFLOP/s": matmul()}, repeats)
-    yield "small, discrete, ragged", row | {"x eager": row["compiled"] / row["eager"]}

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.backends import mkldnn
 
 Activation = Literal["leaky_relu", "relu", "gelu", "tanh"]
 Norm = Literal["layer", "rmsnorm", "none"]
@@ -66,7 +67,7 @@ def _fixed_linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Ten
     device = weight.device.type
     if torch.is_autocast_enabled(device):
         weight = weight.to(torch.get_autocast_dtype(device))
-    elif device == "cpu" and weight.numel() >= PACK_FROM and torch.backends.mkldnn.is_available():
+    elif device == "cpu" and weight.numel() >= PACK_FROM and mkldnn.is_available() and mkldnn.enabled:  # pyright: ignore
         # With few rows, a CPU's matmul spends most of its time rearranging the weight.
         ops: Any = torch.ops.mkldnn
         packed = ops._reorder_linear_weight(weight, 8)

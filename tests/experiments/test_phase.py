@@ -175,10 +175,10 @@ def test_bindings_that_nothing_uses_get_one_warning(tmp_path, caplog):
 
 def test_a_phase_that_collects_nothing_does_not_wait_for_it(tmp_path):
     offline = ["second/Experiment.train_timesteps_per_epoch = 0", "Run.phases = ['first', 'second']"]
-    phases = run(tmp_path, *offline, "Agent.warmup_env_steps = 1000")["phases"]
+    phases = run(tmp_path, *offline, "Agent.warmup_env_steps = 1000")
     assert (phases["first"]["updates"], phases["second"]["updates"]) == (0, 4)
 
 
 def test_scores_do_not_depend_on_how_many_environments_evaluate(tmp_path):
-    one, many = (run(tmp_path / str(n), f"Experiment.eval_actors = {n}")["phases"]["train"] for n in (1, 7))
+    one, many = (run(tmp_path / str(n), f"Experiment.eval_actors = {n}")["train"] for n in (1, 7))
     assert (one["dev"], one["heldout"]) == (many["dev"], many["heldout"])
