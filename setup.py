@@ -20,7 +20,7 @@ setup(
         for init in sorted((ROOT / folder).rglob("__init__.py"))
     ],
     package_dir={f"ginrl.{folder}": folder for folder in FOLDERS},
-    package_data={"ginrl.gin_configs": ["*.gin", "*/*.gin"]},
+    package_data={"ginrl.gin_configs": ["*.gin", "*/*.gin"], "ginrl.envs.pokemon": ["*.js", "*.json"]},
     entry_points={"console_scripts": ["ginrl = ginrl.experiments.cli:main"]},
     install_requires=[
         "accelerate>=1.10",
@@ -40,11 +40,15 @@ setup(
     ],
     extras_require={
         "flash": ["flash-attn>=2.7"],
+        "language": ["bm25s>=0.2", "peft>=0.17", "PyStemmer>=2.2", "rapidfuzz>=3", "transformers>=5"],
         "memory": ["popgym>=1.0.7"],
         "minari": ["minari[hdf5]>=0.5.3", "pillow"],
         "mujoco": ["gymnasium[mujoco]"],
+        "multiagent": ["pettingzoo>=1.26", "pygame-ce>=2.3"],
+        "pokemon": ["lz4>=4", "poke-env==0.15.0"],
         "tensorboard": ["tensorboard>=2.18"],
         "video": ["gymnasium[classic-control]", "imageio[ffmpeg]"],
+        "bench": ["stable-baselines3>=2.7"],
         "dev": ["build", "hypothesis", "pyarrow", "pyright", "pytest", "ruff", "setuptools>=70"],
     },
 )

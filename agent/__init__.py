@@ -1,5 +1,6 @@
 """What learns."""
 
+from . import language
 from .actor import Actor
 from .agent import Agent, MultiTaskAgent
 from .critics import NCritics, NCriticsTwoHot
@@ -23,4 +24,5 @@ __all__ = [
     "PopArtLayer",
     "binary_filter",
     "exp_filter",
+    "language",
 ]

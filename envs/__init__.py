@@ -1,5 +1,6 @@
 """Tasks, their scenarios, and the workers that run their environments. Never imports torch."""
 
+from . import pokemon, webshop
 from .cartpole import CartPoleDemonstrator
 from .gym_task import GymTask
 from .memory import Attempts, Bandit, ThompsonSampling, TMaze
@@ -20,4 +21,6 @@ __all__ = [
     "TMaze",
     "Task",
     "ThompsonSampling",
+    "pokemon",
+    "webshop",
 ]

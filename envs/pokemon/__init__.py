@@ -1,0 +1,1 @@
+"""Battles on the Pokémon Showdown simulator."""
