@@ -75,6 +75,23 @@ def _fixed_linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Ten
     return lambda x: F.linear(x, weight, bias)
 
 
+class _Rescaled(torch.autograd.Function):
+    """gamma W / (uᵀ W v), with a gradient that passes over the matrix three times where autograd's takes five."""
+
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, gamma: Tensor, u: Tensor, v: Tensor) -> Tensor:
+        sigma = u @ (weight @ v)
+        ctx.save_for_backward(weight, gamma, u, v, sigma)
+        return weight * (gamma / sigma)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        (gradient,), (weight, gamma, u, v, sigma) = gradients, ctx.saved_tensors
+        by_gamma = (gradient.flatten() @ weight.flatten()) / sigma
+        scale = gamma / sigma
+        return (gradient * scale).addr_(u * (-by_gamma * scale), v), by_gamma[None], None, None
+
+
 class SigmaLinear(Linear):
     """σReparam (Zhai et al., arXiv 2303.06296): the weight is gamma W / (uᵀ W v), u and v from power iteration."""
 
@@ -96,7 +113,7 @@ class SigmaLinear(Linear):
                     self.u.copy_(F.normalize(self.weight @ self.v, dim=0))
                     self.v.copy_(F.normalize(self.u @ self.weight, dim=0))
             # Copies, since the next forward pass may move u and v before this one's backward pass reads them.
-            return self.weight * (self.gamma / (self.u.clone() @ (self.weight @ self.v.clone())))
+            return _Rescaled.apply(self.weight, self.gamma, self.u.clone(), self.v.clone())  # pyright: ignore
 
 
 class MLP(nn.Module):

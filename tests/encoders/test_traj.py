@@ -131,3 +131,10 @@ def test_the_acting_weight_is_computed_once_and_follows_every_change(monkeypatch
 def test_settings_that_cannot_work_are_refused(settings, cause):
     with pytest.raises(UserError, match=cause):
         transformer(5, 8, **settings)
+
+
+def test_the_rescaled_weight_has_the_gradient_of_its_formula():
+    layer, x = SigmaLinear(5, 3).eval(), torch.randn(4, 5)
+    by_formula = layer.gamma * layer.weight / (layer.u @ layer.weight @ layer.v)
+    expected = torch.autograd.grad((x @ by_formula.T + layer.bias).square().sum(), [layer.weight, layer.gamma])
+    torch.testing.assert_close(torch.autograd.grad(layer(x).square().sum(), [layer.weight, layer.gamma]), expected)
