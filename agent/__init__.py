@@ -8,6 +8,7 @@ from .exploration import BilevelEpsilonGreedy, EpsilonGreedy
 from .filters import binary_filter, exp_filter
 from .learner import Learner, Policy
 from .popart import PopArtLayer
+from .ppo import PPO
 from .targets import Multigammas
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "Multigammas",
     "NCritics",
     "NCriticsTwoHot",
+    "PPO",
     "Policy",
     "PopArtLayer",
     "binary_filter",

@@ -21,7 +21,7 @@ from .critics import Critics, NCritics, NCriticsTwoHot
 from .distributions import Distribution
 from .exploration import EpsilonGreedy, Explorer
 from .filters import Filter, binary_filter, pin
-from .learner import Learner, Loss, Metrics, Optim, Setup
+from .learner import Learner, Loss, Metrics, Optim, Setup, set_training
 from .policy import NetworkPolicy, PolicyNetwork, checked, width_of
 from .popart import PopArtLayer
 from .targets import Multigammas, reduce_critics, td_targets
@@ -140,10 +140,7 @@ class OffPolicyLearner(Learner):
             copy_buffers(self.average, self._network())
 
     def _set_training(self) -> None:
-        for part in (self.tstep_encoder, self.traj_encoder, self.actor, self.critics):
-            # A part that is frozen whole keeps its running statistics too.
-            frozen = [not parameter.requires_grad for parameter in part.parameters()]
-            part.train(not (frozen and all(frozen)))
+        set_training(self.tstep_encoder, self.traj_encoder, self.actor, self.critics)
 
     def _micro_batches(self, ramp: float, metrics: Metrics) -> Iterator[Loss]:
         setup = self.setup

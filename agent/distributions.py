@@ -27,7 +27,7 @@ def _uniform(like: Tensor, generator: Generator | None) -> Tensor:
     return torch.rand(like.shape, generator=generator, device=like.device)
 
 
-def _choose(probabilities: Tensor, generator: Generator | None) -> Tensor:
+def choose(probabilities: Tensor, generator: Generator | None) -> Tensor:
     """Scores whose argmax is a draw: a race of exponential clocks, which an entry of probability 0 never wins."""
     return probabilities.detach() / -_uniform(probabilities, generator).clamp(min=1e-30).log()
 
@@ -60,7 +60,7 @@ class Categorical(Distribution):
         return torch.cat([torch.zeros_like(p).scatter_(-1, p.argmax(-1, keepdim=True), 1.0) for p in parts], -1)
 
     def sample(self, generator: Generator | None = None) -> Tensor:
-        return _straight_through(self._best(_choose(self._p, generator)), self._p)
+        return _straight_through(self._best(choose(self._p, generator)), self._p)
 
     def mode(self) -> Tensor:
         return self._best(self._p.detach())
@@ -112,7 +112,7 @@ class TanhMixture(Distribution):
         return actions.detach().take_along_dim(scores.argmax(-1)[..., None, None], -2)[..., 0, :]
 
     def sample(self, generator: Generator | None = None) -> Tensor:
-        return self._best(self.modes.sample(generator), _choose(self.log_weights.exp(), generator))
+        return self._best(self.modes.sample(generator), choose(self.log_weights.exp(), generator))
 
     def mode(self) -> Tensor:
         """The centre of the heaviest component."""

@@ -38,6 +38,8 @@ class Policy(Protocol):
 
 class Optim(Protocol):
     updates: int
+    rank: int
+    ranks: int
 
     def step(self, losses: Iterable[Loss]) -> Metrics:
         """One update on the mean loss. Each loss is differentiated before the next is asked for."""
@@ -76,8 +78,17 @@ class Setup:
     autocast: Callable[[], AbstractContextManager[Any]] = lambda: torch.autocast("cpu", enabled=False)
 
 
+def set_training(*parts: nn.Module) -> None:
+    """Training mode, but for a part that is frozen whole, which keeps its running statistics too."""
+    for part in parts:
+        frozen = [not parameter.requires_grad for parameter in part.parameters()]
+        part.train(not (frozen and all(frozen)))
+
+
 class Learner(nn.Module):
     """Built as `learner(setup)`. Its weights are its `state_dict`, and carry over between phases."""
+
+    on_policy: bool = False  # True: `fresh` holds every step of the epoch, with the open episodes' as fragments
 
     def begin_epoch(self, epoch: int, rng: np.random.Generator) -> None:
         """All of an epoch's chance comes from `rng` and torch's seed, which a resumed run sets to the same values."""
@@ -88,7 +99,7 @@ class Learner(nn.Module):
         raise NotImplementedError
 
     def learn(self, fresh: Sequence[Trajectory], optim: Optim) -> Iterator[Metrics]:
-        """One epoch's learning. Yields after each update."""
+        """One epoch's learning. Yields after each update. Every rank gets every rank's `fresh`."""
         raise NotImplementedError
 
     def rehearse(self, episode: Trajectory) -> Loss:

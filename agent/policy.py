@@ -40,6 +40,11 @@ def checked(encoder: nn.Module, output: Tensor, rows: int) -> Tensor:
     return output
 
 
+def require_finite(output: np.ndarray) -> None:
+    if not np.isfinite(output).all():
+        raise UserError("The policy's output is NaN or infinite. Check the encoders, and the observations' scale.")
+
+
 class NetworkPolicy:
     def __init__(self, network: PolicyNetwork, setup: Setup, slots: int, explorer: Explorer | None = None) -> None:
         self.network, self.explorer, self.autocast = network, explorer, setup.autocast
@@ -56,8 +61,7 @@ class NetworkPolicy:
             choice = net.actor(checked(net.traj_encoder, x, len(slots)), inputs.illegal, acting=True)
         actions = (choice.mode() if greedy else choice.sample(self.generator))[:, 0].cpu().numpy()
         probabilities = None if choice.probabilities is None else choice.probabilities[:, 0].cpu().numpy()
-        if not np.isfinite(actions if probabilities is None else probabilities).all():
-            raise UserError("The policy's output is NaN or infinite. Check the encoders, and the observations' scale.")
+        require_finite(actions if probabilities is None else probabilities)
         return Decision(self.explorer(slots, steps, actions) if self.explorer else actions, probabilities)
 
 

@@ -11,6 +11,7 @@ from torch.backends import mkldnn
 
 Activation = Literal["leaky_relu", "relu", "gelu", "tanh"]
 Norm = Literal["layer", "rmsnorm", "none"]
+Init = Literal["orthogonal", "unit_rows"]
 PACK_FROM = 2**17  # weights; a smaller matrix stays in the cache, and packing gains nothing
 
 
@@ -61,6 +62,17 @@ class Linear(nn.Linear):
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         self._acting = None
         super()._load_from_state_dict(*args, **kwargs)
+
+
+def initialise(layer: Linear, init: Init, gain: float) -> Linear:
+    """No bias, and a weight that is orthogonal or has Gaussian rows of norm 1, times `gain`."""
+    with torch.no_grad():
+        if init == "orthogonal":
+            nn.init.orthogonal_(layer.weight, gain)  # pyright: ignore[reportArgumentType]
+        else:
+            layer.weight.copy_(gain * F.normalize(torch.randn_like(layer.weight)))
+        layer.bias.zero_()
+    return layer
 
 
 def _fixed_linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:

@@ -1,4 +1,4 @@
-"""Trajectory encoders turn a sequence of timestep vectors into states: the contract, and the two baselines."""
+"""Trajectory encoders turn a sequence of timestep vectors into states: the contract, and the baselines."""
 
 from typing import Any
 
@@ -15,6 +15,7 @@ class TrajEncoder(nn.Module):
     """The contract: built as `encoder(d_input, max_seq_len)`; sets `d_output`; a state sees no later row."""
 
     d_output: int
+    remembers: bool = True  # False: each state depends on its own row alone
 
     def forward(self, x: Tensor, time: Tensor, lengths: tuple[int, ...]) -> Tensor:
         """x: (N, d_input), windows of `lengths` rows end to end; time: (N,). Returns (N, d_output)."""
@@ -30,8 +31,27 @@ class TrajEncoder(nn.Module):
 
 
 @gin.configurable
+class IdentityTrajEncoder(TrajEncoder):
+    """No memory and no weights: the timestep encoder's output is the state."""
+
+    remembers = False
+
+    def __init__(self, d_input: int, max_seq_len: int) -> None:
+        super().__init__()
+        self.d_output = d_input
+
+    def forward(self, x: Tensor, time: Tensor, lengths: tuple[int, ...]) -> Tensor:
+        return x
+
+    def step(self, x: Tensor, time: Tensor, memory: None, slots: Tensor) -> Tensor:
+        return x
+
+
+@gin.configurable
 class FFTrajEncoder(TrajEncoder):
     """No memory: residual MLPs on each row alone."""
+
+    remembers = False
 
     def __init__(
         self,

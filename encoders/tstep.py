@@ -1,6 +1,7 @@
 """Timestep encoders: one observation, with the reward and action before it, becomes one vector."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import gin
 import numpy as np
@@ -9,8 +10,8 @@ from gymnasium import spaces as gym_spaces
 from torch import Tensor, nn
 
 from ..data import Spaces, UserError
-from ..data.ranges import Count, PositiveInt
-from .layers import MLP, Activation, Norm, make_norm
+from ..data.ranges import Count, Positive, PositiveInt
+from .layers import MLP, Activation, Init, Linear, Norm, initialise, make_activation, make_norm
 from .moments import InputNorm
 
 
@@ -80,3 +81,31 @@ class FFTstepEncoder(TstepEncoder):
 
     def forward(self, observations: dict[str, Tensor], rl2: Tensor) -> Tensor:
         return self.norm(self.mlp(self.input_norm(self.features(observations, rl2))))
+
+
+@gin.configurable
+class MLPTstepEncoder(TstepEncoder):
+    """PPO's usual trunk: the flat observation alone, through layers that each end in the activation."""
+
+    def __init__(
+        self,
+        spaces: Spaces,
+        widths: Sequence[PositiveInt] = (64, 64),
+        activation: Activation = "tanh",
+        normalize_inputs: bool = False,
+        init: Init = "orthogonal",
+        init_gain: Positive = 2**0.5,
+    ) -> None:
+        super().__init__()
+        self.features = Features(spaces, list(spaces.inputs), hide_rl2s=False)
+        sizes = [self.features.width - spaces.rl2_width, *widths]
+        self.d_output = sizes[-1]
+        self.input_norm = InputNorm(sizes[0]) if normalize_inputs else nn.Identity()
+        self.layers = nn.ModuleList(initialise(Linear(a, b), init, init_gain) for a, b in pairwise(sizes))
+        self.activation = make_activation(activation)
+
+    def forward(self, observations: dict[str, Tensor], rl2: Tensor) -> Tensor:
+        x = self.input_norm(self.features(observations, rl2[:, :0]))
+        for layer in self.layers:
+            x = self.activation(layer(x))
+        return x

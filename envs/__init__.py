@@ -4,6 +4,7 @@ from . import pokemon, webshop
 from .cartpole import CartPoleDemonstrator
 from .gym_task import GymTask
 from .memory import Attempts, Bandit, ThompsonSampling, TMaze
+from .multiagent import PettingZooTask
 from .scenarios import Episode, Scenario, Scenarios
 from .task import Task
 from .wrappers import KeepObservations, MaskFromInfo
@@ -16,6 +17,7 @@ __all__ = [
     "GymTask",
     "KeepObservations",
     "MaskFromInfo",
+    "PettingZooTask",
     "Scenario",
     "Scenarios",
     "TMaze",

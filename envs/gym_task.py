@@ -12,6 +12,7 @@ from ..data.dataset import Split
 from ..data.ranges import PositiveInt
 from .lookup import find_environment
 from .task import Task
+from .teams import TeamEnv
 from .wrappers import Scripted
 
 
@@ -74,7 +75,8 @@ class GymTask(Task):
         else:
             env = self._factory()(**kwargs)
             if not isinstance(env, gym.Env):
-                raise UserError(f"{self.name} made a {type(env).__name__}, which is not a gymnasium.Env.")
+                hint = " For PettingZoo, bind Experiment.task = @PettingZooTask()." if isinstance(env, TeamEnv) else ""
+                raise UserError(f"{self.name} made a {type(env).__name__}, which is not a gymnasium.Env.{hint}")
             if self.max_episode_steps:
                 env = gym.wrappers.TimeLimit(env, self.max_episode_steps)
         for wrapper in self.wrappers:

@@ -4,15 +4,16 @@ import contextlib
 import math
 import random
 import traceback
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-import gymnasium as gym
 import numpy as np
 
 from ..data import Spaces, UserError
 from ..data.dataset import Split
 from .scenarios import Scenario
 from .task import Task
+from .teams import Outcome, Team
 from .wrappers import SCRIPTED_ACTION
 
 
@@ -33,7 +34,8 @@ class Failure(NamedTuple):
     fatal: bool = False
 
 
-Commands = dict[int, Any]  # environment -> a Scenario to start, or an action
+# Both are by slot: environment x seats + seat. A Scenario or a Failure uses its environment's first slot.
+Commands = dict[int, Any]  # a Scenario to start, or an action
 Answers = dict[int, Step | Failure]
 
 
@@ -72,45 +74,62 @@ class Host:
         self, task: Task, split: Split, script: str | None, spaces: Spaces, observations: dict[str, np.ndarray]
     ) -> None:
         self.task, self.split, self.script, self.spaces, self.observations = task, split, script, spaces, observations
-        self._envs: dict[int, gym.Env] = {}
+        self._envs: dict[int, Any] = {}  # by first slot
+        self._teams: dict[int, Team] = {}
 
     def run(self, commands: Commands) -> Answers:
+        orders: dict[int, Commands] = {}
+        seats = self.task.seats
+        for slot, command in commands.items():
+            orders.setdefault(slot - slot % seats, {})[slot % seats] = command
         answers: Answers = {}
-        for index, command in commands.items():
+        for first, order in orders.items():
             try:
-                answers[index] = self._obey(index, command)
+                starts = isinstance(order.get(0), Scenario)
+                outcomes = self._reset(first, order[0]) if starts else self._step(first, order)
+                answers.update({first + seat: self._answer(first + seat, *outcome) for seat, outcome in outcomes})
             except UserError as error:
-                answers[index] = Failure(str(error), fatal=True)
+                answers[first] = Failure(str(error), fatal=True)
             except Exception:
-                answers[index] = Failure(traceback.format_exc().rstrip())
+                answers[first] = Failure(traceback.format_exc().rstrip())
                 with contextlib.suppress(Exception):  # the first error is the one to show
-                    self._envs.pop(index).close()
+                    self._envs.pop(first).close()
         return answers
 
-    def _obey(self, index: int, command: Any) -> Step:
-        if isinstance(command, Scenario):
-            if index not in self._envs:
-                self._envs[index] = self.task.make(self.split, self.script)  # pyright: ignore[reportArgumentType]
-            # For environments that draw from the global generators instead of their own.
-            random.seed(command.seed)
-            np.random.seed(command.seed % 2**32)
-            result = self._envs[index].reset(seed=command.seed, options=command.parameters)
-            observation, info = _unpack(result, "reset", "observation, info")
-            step = Step(info=numbers_in(info))
-        else:
-            result = self._envs[index].step(command)
-            names = "observation, reward, terminated, truncated, info"
-            observation, reward, terminated, truncated, info = _unpack(result, "step", names)
+    def _reset(self, first: int, scenario: Scenario) -> Iterable[tuple[int, Outcome]]:
+        if first not in self._envs:
+            self._envs[first] = self.task.make(self.split, self.script)  # pyright: ignore[reportArgumentType]
+            if self.task.agents:
+                self._teams[first] = Team(self._envs[first])
+        # For environments that draw from the global generators instead of their own.
+        random.seed(scenario.seed)
+        np.random.seed(scenario.seed % 2**32)
+        result = self._envs[first].reset(seed=scenario.seed, options=scenario.parameters)
+        observation, info = _unpack(result, "reset", "observation, info")
+        team = self._teams.get(first)
+        return team.first(observation, info) if team else [(0, (observation, 0.0, False, False, info))]
+
+    def _step(self, first: int, actions: Commands) -> Iterable[tuple[int, Outcome]]:
+        team = self._teams.get(first)
+        result = team.step(actions) if team else self._envs[first].step(actions[0])
+        outcome: Any = _unpack(result, "step", "observation, reward, terminated, truncated, info")
+        outcomes = list(team.next(*outcome)) if team else [(0, outcome)]
+        for seat, (*_, info) in outcomes if self.script else ():
+            scripted = not team or (seat in team.have_acted and self.task.agents[seat] not in self.task.opponents())
+            if scripted and SCRIPTED_ACTION not in info:
+                raise UserError(f"The script '{self.script}' must report its action in info['{SCRIPTED_ACTION}'].")
+        return outcomes
+
+    def _answer(self, slot: int, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> Step:
+        if not np.isscalar(reward):
             if np.size(reward) != 1:
                 raise UserError(f"The reward must be one number, but has shape {np.shape(reward)}.")
-            if self.script and SCRIPTED_ACTION not in info:
-                raise UserError(f"The script '{self.script}' must report its action in info['{SCRIPTED_ACTION}'].")
-            action = info[SCRIPTED_ACTION] if self.script else None
-            reward = float(reward if np.isscalar(reward) else np.asarray(reward).item())  # pyright: ignore
-            step = Step(reward, bool(terminated), bool(truncated), numbers_in(info) if info else {}, action)
-        for key, value in self.spaces.flatten(observation).items():
-            self.observations[key][index] = value
-        return step
+            reward = np.asarray(reward).item()
+        if observation is not None or not self.task.agents:
+            for key, value in self.spaces.flatten(observation).items():
+                self.observations[key][slot] = value
+        action = info.get(SCRIPTED_ACTION) if self.script else None
+        return Step(float(reward), bool(terminated), bool(truncated), numbers_in(info) if info else {}, action)  # pyright: ignore
 
     def close(self) -> None:
         while self._envs:

@@ -34,7 +34,7 @@ def find_environment(name: str) -> EnvSpec | Callable[..., gym.Env]:
             own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
             raise UserError(f"{source} has no class, function or registered id '{rest}'. It defines {own}.")
     elif source:
-        _import(source)
+        import_module(source)
     elif rest.startswith("popgym-"):
         import_extra("popgym", "memory")
     try:
@@ -48,7 +48,7 @@ def find_environment(name: str) -> EnvSpec | Callable[..., gym.Env]:
     return spec
 
 
-def _import(module: str) -> ModuleType:
+def import_module(module: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except Exception as error:
@@ -62,7 +62,7 @@ def import_file(path: Path) -> ModuleType:
         raise UserError(f"The environment's file {path} does not exist.")
     if (folder := str(found.resolve().parent)) not in sys.path:
         sys.path.append(folder)
-    module = _import(path.stem)
+    module = import_module(path.stem)
     origin = Path(module.__file__ or folder)
     # A run holds a copy of the file, and may have moved, or lost the original, since the module was imported.
     if origin.exists() and not filecmp.cmp(found, origin, shallow=False):

@@ -26,8 +26,9 @@ Binding = tuple[str, str, tuple[str, ...]]  # a configurable's full name, a gin 
 
 
 class Pool(Protocol):
-    size: int
-    observations: dict[str, np.ndarray]  # key -> (size, ...); an environment's row is overwritten by its next answer
+    size: int  # environments
+    agents: Sequence[str]  # of each environment; empty for the one agent of a gymnasium environment
+    observations: dict[str, np.ndarray]  # key -> (slots, ...); a slot's row is overwritten by its next answer
 
     def run(self, commands: Commands) -> Answers:
         """An answer for each command, unless a reset has to wait; and a Failure for any environment that was lost."""
@@ -40,9 +41,9 @@ class SyncPool(Host):
     """All environments in the calling process: for debuggers, and for environments that are cheaper than a message."""
 
     def __init__(self, task: Task, split: Split, script: str | None, spaces: Spaces, size: int) -> None:
-        memory = bytearray(observation_bytes(spaces, size))
-        super().__init__(task, split, script, spaces, observation_arrays(spaces, size, memory))
-        self.size = size
+        memory = bytearray(observation_bytes(spaces, size * task.seats))
+        super().__init__(task, split, script, spaces, observation_arrays(spaces, size * task.seats, memory))
+        self.size, self.agents = size, task.agents
 
 
 class Worker:
@@ -102,9 +103,10 @@ class AsyncPool:
         timeout: float = 300.0,
         bindings: Sequence[Binding] = (),
     ) -> None:
-        self.size, self.timeout = size, timeout
+        self.size, self.timeout, self.agents, self._seats = size, timeout, task.agents, task.seats
+        slots = size * task.seats
         try:
-            work = cloudpickle.dumps((task, split, script, spaces, size))
+            work = cloudpickle.dumps((task, split, script, spaces, slots))
         except (pickle.PicklingError, TypeError) as error:
             raise UserError(
                 f"{task.name} cannot be sent to a worker process ({error}). Define its classes in a module of their "
@@ -114,15 +116,15 @@ class AsyncPool:
         self._greeting = [pickle.dumps((path, list(bindings), gin.current_scope())), work]
         # A file with no name: nothing is left behind, however the run ends.
         self._memory = tempfile.TemporaryFile(dir="/dev/shm" if os.path.isdir("/dev/shm") else None)  # noqa: SIM115
-        self._memory.truncate(observation_bytes(spaces, size))
-        self.observations = observation_arrays(spaces, size, mmap.mmap(self._memory.fileno(), 0))
+        self._memory.truncate(observation_bytes(spaces, slots))
+        self.observations = observation_arrays(spaces, slots, mmap.mmap(self._memory.fileno(), 0))
         self.workers = [Worker(self._greeting, self._memory.fileno()) for _ in range(min(workers, size))]
 
     def run(self, commands: Commands) -> Answers:
-        count = len(self.workers)
+        count, seats = len(self.workers), self._seats
         shares: dict[int, Commands] = {}
-        for index, command in commands.items():
-            shares.setdefault(index % count, {})[index] = command
+        for slot, command in commands.items():
+            shares.setdefault(slot // seats % count, {})[slot] = command
         for number, share in shares.items():
             self.workers[number].send(pickle.dumps(share))
         answers: Answers = {}
@@ -131,7 +133,7 @@ class AsyncPool:
             if isinstance(reply, str):
                 self.workers[number].stop(0.0)
                 self.workers[number] = Worker(self._greeting, self._memory.fileno())
-                reply = dict.fromkeys(range(number, self.size, count), Failure(reply))
+                reply = dict.fromkeys(range(number * seats, self.size * seats, count * seats), Failure(reply))
             answers.update(reply)
         return dict(sorted(answers.items()))
 

@@ -22,14 +22,15 @@ class Scenario:
 
 @dataclass
 class Episode:
-    """How a scenario went."""
+    """How a scenario went. With several agents, the reward is their sum and the length counts joint steps."""
 
     scenario: Scenario
     total_reward: float = 0.0
     length: int = 0
     terminated: bool = False
     capped: bool = False  # stopped by the evaluation's step limit, not by the environment
-    info: dict[str, float] = field(default_factory=dict)  # the last value of each number in `info`
+    info: dict[str, float] = field(default_factory=dict)  # the last value of each number in `info`; the agents' mean
+    returns: dict[str, float] = field(default_factory=dict)  # of each agent, where they have names
 
 
 class Scenarios(ABC):

@@ -1,5 +1,7 @@
 """A pool over one environment that is already vectorized."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import iterate
@@ -14,6 +16,8 @@ from .task import Task
 class VectorPool:
     """Such an environment restarts its members itself, one step after they end, and takes one seed for all. So a
     scenario's seed counts only when nothing is running; other episodes continue the stream of that seed."""
+
+    agents: Sequence[str] = ()
 
     def __init__(self, task: Task, split: Split, spaces: Spaces, size: int) -> None:
         self.env, self.spaces, self.size = task.make_vector(split, size), spaces, size

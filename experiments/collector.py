@@ -1,8 +1,9 @@
 """Plays a policy in a pool of environments, and records what happens."""
 
+import itertools
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -11,45 +12,35 @@ import numpy as np
 from ..agent.learner import Policy
 from ..data import Spaces, Timesteps, Trajectory, UserError
 from ..data.validation import LARGEST
-from ..envs.host import Answers, Failure, Step
+from ..envs.host import Answers, Commands, Failure, Step
 from ..envs.pool import Pool
 from ..envs.scenarios import Episode, Scenario, Scenarios
+from .recording import Part, Recording
 
 
 @dataclass
 class Rollout:
     trajectories: list[Trajectory] = field(default_factory=list)  # ended episodes, and finished pieces of long ones
     episodes: list[Episode] = field(default_factory=list)
-    steps: int = 0
+    steps: int = 0  # of environments, however many agents act in each
 
 
-class Recording:
-    """The piece of an episode that is being written."""
+@dataclass
+class Game:
+    """A running episode."""
 
-    def __init__(self, observation: dict[str, np.ndarray], first_step: int, rl2: np.ndarray, limit: float) -> None:
-        self.observations, self.first_step, self.limit = [observation], first_step, limit
-        self.first_rl2 = rl2.copy() if first_step else None
-        self.actions: list[Any] = []
-        self.rewards: list[float] = []
-        self.extras: list[dict[str, np.ndarray]] = []
-
-    def finish(self, spaces: Spaces, **labels: Any) -> Trajectory:
-        return Trajectory(
-            {key: np.stack([row[key] for row in self.observations]) for key in spaces.leaves},
-            np.array(self.actions, spaces.actions.dtype).reshape(len(self.actions), *spaces.actions.shape),
-            np.array(self.rewards, np.float32),
-            first_step=self.first_step,
-            first_rl2=self.first_rl2,
-            extras={name: np.stack([row[name] for row in self.extras]) for name in self.extras[0]},
-            **labels,
-        )
+    episode: Episode
+    number: int
+    live: dict[int, Part] = field(default_factory=dict)  # by slot
+    ended: list[tuple[int, Part]] = field(default_factory=list)
 
 
 class Collector:
-    """Each environment is a slot. Episodes go on from one `run` to the next.
+    """A slot is one agent in one environment. Episodes go on from one `run` to the next.
 
     `piece_length` gives the steps after which a recording is cut, anew for each piece; without it nothing is recorded.
     An episode whose environment fails is played again from its start, up to `max_restarts` times.
+    `opponents` play the agents of those names.
     """
 
     def __init__(
@@ -60,15 +51,20 @@ class Collector:
         piece_length: Callable[[], float] | None = None,
         max_episode_steps: int | None = None,
         max_restarts: int = 3,
+        opponents: Mapping[str, Policy] | None = None,
     ) -> None:
         self.pool, self.spaces, self.name = pool, spaces, name
         self.piece_length, self.max_episode_steps, self.max_restarts = piece_length, max_episode_steps, max_restarts
-        self._starting: dict[int, Scenario] = {}
-        self._episodes: dict[int, Episode] = {}
-        self._recordings: dict[int, Recording] = {}
+        self.seats = len(pool.agents) or 1
+        self.slots = pool.size * self.seats
+        self.numbers: Iterator[int] = itertools.count()  # for the episodes
+        self.opponents = {pool.agents.index(agent): policy for agent, policy in (opponents or {}).items()}
+        self._starting: dict[int, Scenario] = {}  # this and the next two by environment
+        self._games: dict[int, Game] = {}
+        self._restarts = Counter[int]()  # of the present episode
+        self._due: dict[int, Part] = {}  # the slots that have an observation to act on
         self._observations = {key: np.zeros_like(array) for key, array in pool.observations.items()}
-        self._rl2 = np.zeros((pool.size, spaces.rl2_width), np.float32)
-        self._restarts = Counter[int]()  # of each slot's present episode
+        self._rl2 = np.zeros((self.slots, spaces.rl2_width), np.float32)
 
     def run(
         self,
@@ -81,135 +77,204 @@ class Collector:
         """Takes `steps` steps in each environment, or, without a number, plays the scenarios to their ends."""
         rollout, taken = Rollout(), 0
         while taken != steps:
-            self._start_idle(scenarios)
-            if not self._episodes:
+            self._start_idle(scenarios, rollout)
+            if not self._games:
                 if not self._starting:
                     break
                 continue
             ended = len(rollout.episodes)
-            self._step(policy, greedy, rollout)
+            self._accept(self._decide(policy, greedy), rollout)
             taken += 1
             for episode in rollout.episodes[ended:]:
                 scenarios.observe(episode)
                 on_episode(episode)
         return rollout
 
+    def flush(self) -> list[Trajectory]:
+        """What the open episodes have recorded so far, as fragments. The episodes go on."""
+        return [
+            self._cut(slot, part, game)
+            for game in self._games.values()
+            for slot, part in game.live.items()
+            if part.recording and part.recording.rewards
+        ]
+
     def abandon(self) -> list[Trajectory]:
         """Ends the open episodes where they are, and returns what they have recorded as fragments."""
-        fragments = [self._cut(slot) for slot, recording in list(self._recordings.items()) if recording.rewards]
-        self._episodes.clear()
-        self._restarts.clear()
-        self._recordings.clear()
+        fragments = self.flush()
+        for state in (self._games, self._restarts, self._due):
+            state.clear()
         return fragments
 
-    def _start_idle(self, scenarios: Scenarios) -> None:
-        if len(self._episodes) == self.pool.size:
+    def _start_idle(self, scenarios: Scenarios, rollout: Rollout) -> None:
+        if len(self._games) == self.pool.size:
             return
-        for slot in range(self.pool.size):
-            if slot not in self._episodes and slot not in self._starting and (scenario := scenarios.next()):
-                self._starting[slot] = scenario
+        for env in range(self.pool.size):
+            if env not in self._games and env not in self._starting and (scenario := scenarios.next()):
+                self._starting[env] = scenario
         if self._starting:
-            self._accept(self.pool.run(dict(sorted(self._starting.items()))))
+            self._accept({env * self.seats: self._starting[env] for env in sorted(self._starting)}, rollout)
 
-    def _step(self, policy: Policy, greedy: bool, rollout: Rollout) -> None:
-        live = sorted(self._episodes)
-        slots, codec = np.array(live), self.spaces.actions
+    def _decide(self, policy: Policy, greedy: bool) -> Commands:
+        due, commands = sorted(self._due), {}
+        if own := [slot for slot in due if self._due[slot].counts]:
+            commands = self._ask(policy, own, greedy)
+        for seat, opponent in self.opponents.items():
+            if theirs := [slot for slot in due if slot % self.seats == seat]:
+                commands |= self._ask(opponent, theirs, greedy=False)
+        self._due.clear()
+        return commands
+
+    def _ask(self, policy: Policy, due: list[int], greedy: bool) -> Commands:
+        slots, parts, codec = np.array(due), [self._due[slot] for slot in due], self.spaces.actions
         observations = {key: array[slots] for key, array in self._observations.items()}
-        time = np.array([self._episodes[slot].length for slot in live])
+        time = np.array([part.steps for part in parts])
         decision = policy.act(slots, Timesteps.of(observations, self._rl2[slots], time), greedy)
         actions = codec.decode(decision.actions)
-        commands = actions.tolist() if codec.kind == "discrete" else actions.copy()
-        answers = self._accept(self.pool.run(dict(zip(live, commands, strict=True))))
-        for row, slot in enumerate(live):
-            if slot in answers and answers[slot].action is not None:
-                actions[row] = self._scripted(slot, answers[slot].action)
         # Encoded from what is stored, so that acting sees exactly what learning will.
         self._rl2[slots, 1:] = codec.encode(actions)
-        for row, slot in enumerate(live):
-            if slot in answers:
-                extras = {name: values[row] for name, values in decision.extras.items()}
-                self._advance(slot, answers[slot], actions[row], extras, rollout)
+        for row, part in enumerate(parts):
+            part.action, part.extras = actions[row], {name: values[row] for name, values in decision.extras.items()}
+        return dict(zip(due, actions.tolist() if codec.kind == "discrete" else actions.copy(), strict=True))
 
-    def _scripted(self, slot: int, action: Any) -> np.ndarray:
-        codec = self.spaces.actions
-        if np.shape(action) != codec.shape or not codec.space.contains(array := np.asarray(action, codec.dtype)):
-            self._refuse(slot, f"Its script chose {action!r}, which is not in {codec.space}.")
-        return array
+    def _accept(self, commands: Commands, rollout: Rollout) -> None:
+        answers = self._sound(self.pool.run(commands), commands)
+        by_env: dict[int, dict[int, Step]] = {}
+        for slot, step in answers.items():
+            by_env.setdefault(slot // self.seats, {})[slot] = step
+        for env, steps in by_env.items():
+            if env in self._starting:
+                self._games[env] = Game(Episode(self._starting.pop(env)), next(self.numbers))
+            game = self._games[env]
+            acted = any(slot in commands and part.counts for slot, part in game.live.items())
+            capped = acted and game.episode.length + 1 == self.max_episode_steps
+            for slot, step in steps.items():
+                if slot in game.live:
+                    self._advance(slot, step, game, capped, rollout)
+                elif not (step.terminated or step.truncated):  # some environments go on reporting the dead
+                    self._join(slot, step, game)
+            game.episode.length += acted
+            rollout.steps += acted
+            if capped or (game.ended and not game.live):
+                self._end(env, rollout)
+            elif self._due.keys().isdisjoint(game.live):
+                self._refuse(env, "The episode goes on, but no agent got an observation to act on.")
 
-    def _accept(self, answers: Answers) -> dict[int, Step]:
-        """Deals with failures and first observations, and returns the steps of running episodes."""
+    def _sound(self, answers: Answers, commands: Commands) -> dict[int, Step]:
+        """Deals with failures, and takes the observations of the rest."""
         steps = {slot: answer for slot, answer in answers.items() if isinstance(answer, Step)}
+        if self.pool.agents and (silent := {s // self.seats for s in commands} - {s // self.seats for s in answers}):
+            self._refuse(min(silent), "No agent got an observation, and none ended.")
         if len(steps) < len(answers):
-            self._restart({slot: answer for slot, answer in answers.items() if isinstance(answer, Failure)})
+            self._restart({slot // self.seats: a for slot, a in answers.items() if isinstance(a, Failure)})
         slots = list(steps)
         for key, shared in self.pool.observations.items():
             self._observations[key][slots] = rows = shared[slots]
             if rows.dtype.kind == "f" and not (sound := np.abs(rows) <= LARGEST).all():
-                self._refuse(slots[np.argwhere(~sound)[0, 0]], f"The observation '{key}' holds {rows[~sound][0]}.")
-        for slot in [slot for slot in slots if slot in self._starting]:
-            self._episodes[slot] = Episode(self._starting.pop(slot), info=dict(steps.pop(slot).info))
-            self._rl2[slot] = 0
-            self._record_from_here(slot)
+                env = slots[np.argwhere(~sound)[0, 0]] // self.seats
+                self._refuse(env, f"The observation '{key}' holds {rows[~sound][0]}.")
         return steps
 
-    def _advance(self, slot: int, step: Step, action: Any, extras: dict[str, np.ndarray], rollout: Rollout) -> None:
+    def _join(self, slot: int, step: Step, game: Game) -> None:
+        game.live[slot] = self._due[slot] = part = Part(dict(step.info), slot % self.seats not in self.opponents)
+        self._rl2[slot] = 0
+        if self.piece_length and part.counts:
+            part.recording = Recording(self._observation(slot), 0, self._rl2[slot], self.piece_length())
+
+    def _advance(self, slot: int, step: Step, game: Game, capped: bool, rollout: Rollout) -> None:
+        part, ended = game.live[slot], step.terminated or step.truncated
         if not abs(step.reward) <= LARGEST:
-            self._refuse(slot, f"The reward is {step.reward}.")
-        episode = self._episodes[slot]
-        episode.length += 1
-        episode.total_reward += step.reward
-        episode.info.update(step.info)
-        episode.terminated = step.terminated
-        episode.capped = episode.length == self.max_episode_steps and not (step.terminated or step.truncated)
-        ended = step.terminated or step.truncated or episode.capped
+            self._refuse(slot // self.seats, f"The reward is {step.reward}.")
+        if step.action is not None:
+            part.action = self._scripted(slot, step.action)
+        part.steps += 1
+        part.total_reward += step.reward
+        part.info.update(step.info)
+        part.terminated = step.terminated
         self._rl2[slot, 0] = step.reward
-        rollout.steps += 1
-        if recording := self._recordings.get(slot):
+        if recording := part.recording:
             recording.observations.append(self._observation(slot))
-            recording.actions.append(action)
+            recording.actions.append(part.action)
             recording.rewards.append(step.reward)
-            recording.extras.append(extras)
-            if ended or len(recording.rewards) >= recording.limit:
-                rollout.trajectories.append(self._cut(slot, step.terminated, ended and not step.terminated))
-                if not ended:
-                    self._record_from_here(slot)
+            recording.extras.append(part.extras)
+            if ended or capped:
+                rollout.trajectories.append(self._finish(slot, part, game, step.terminated, not step.terminated))
+            elif len(recording.rewards) >= recording.limit:
+                rollout.trajectories.append(self._cut(slot, part, game))
         if ended:
-            rollout.episodes.append(self._episodes.pop(slot))
-            del self._restarts[slot]
+            game.ended.append((slot, game.live.pop(slot)))
+        else:
+            self._due[slot] = part
+
+    def _scripted(self, slot: int, action: Any) -> np.ndarray:
+        codec = self.spaces.actions
+        if np.shape(action) != codec.shape or not codec.space.contains(array := np.asarray(action, codec.dtype)):
+            self._refuse(slot // self.seats, f"Its script chose {action!r}, which is not in {codec.space}.")
+        self._rl2[slot, 1:] = codec.encode(array[None])[0]
+        return array
+
+    def _end(self, env: int, rollout: Rollout) -> None:
+        game = self._games.pop(env)
+        for slot, part in game.live.items():  # stopped at the cap
+            self._due.pop(slot, None)
+            if part.recording and part.recording.rewards:
+                rollout.trajectories.append(self._finish(slot, part, game, False, True))
+        episode = game.episode
+        own = [(slot, part) for slot, part in (*game.ended, *game.live.items()) if part.counts]
+        episode.capped, episode.terminated = bool(game.live), all(part.terminated for _, part in own)
+        numbers: dict[str, list[float]] = {}
+        for slot, part in own:
+            episode.total_reward += part.total_reward
+            if agent := self._agent(slot):
+                episode.returns[agent] = episode.returns.get(agent, 0.0) + part.total_reward
+            for name, value in part.info.items():
+                numbers.setdefault(name, []).append(value)
+        episode.info = {name: sum(values) / len(values) for name, values in numbers.items()}
+        rollout.episodes.append(episode)
+        del self._restarts[env]
+
+    def _agent(self, slot: int) -> str | None:
+        return self.pool.agents[slot % self.seats] if self.pool.agents else None
 
     def _observation(self, slot: int) -> dict[str, np.ndarray]:
         return {key: array[slot].copy() for key, array in self._observations.items()}
 
-    def _record_from_here(self, slot: int) -> None:
-        if self.piece_length:
-            first_step = self._episodes[slot].length
-            self._recordings[slot] = Recording(
-                self._observation(slot), first_step, self._rl2[slot], self.piece_length()
-            )
+    def _finish(self, slot: int, part: Part, game: Game, terminated: bool, truncated: bool) -> Trajectory:
+        recording, part.recording = part.recording, None
+        assert recording
+        labels = {"scenario": game.episode.scenario.seed, "episode": game.number, "agent": self._agent(slot)}
+        return recording.finish(self.spaces, terminated=terminated, truncated=truncated, **labels)
 
-    def _cut(self, slot: int, terminated: bool = False, truncated: bool = False) -> Trajectory:
-        seed = self._episodes[slot].scenario.seed
-        return self._recordings.pop(slot).finish(self.spaces, terminated=terminated, truncated=truncated, scenario=seed)
+    def _cut(self, slot: int, part: Part, game: Game) -> Trajectory:
+        """Ends a piece, and starts the next."""
+        piece = self._finish(slot, part, game, False, False)
+        assert self.piece_length
+        # Not from `_rl2`: a waiting agent's holds its next action already.
+        rl2 = np.concatenate([piece.rewards[-1:], self.spaces.actions.encode(piece.actions[-1:])[0]])
+        part.recording = Recording(self._observation(slot), part.steps, rl2, self.piece_length())
+        return piece
 
     def _restart(self, failures: dict[int, Failure]) -> None:
-        failures = {slot: cause for slot, cause in failures.items() if slot in self._episodes or slot in self._starting}
+        failures = {env: cause for env, cause in failures.items() if env in self._games or env in self._starting}
         self._restarts.update(failures.keys())
-        slot, failure = max(failures.items(), key=lambda item: (item[1].fatal, self._restarts[item[0]]))
+        env, failure = max(failures.items(), key=lambda item: (item[1].fatal, self._restarts[item[0]]))
         if failure.fatal:
-            self._refuse(slot, failure.cause)
-        if self._restarts[slot] > self.max_restarts:
+            self._refuse(env, failure.cause)
+        if self._restarts[env] > self.max_restarts:
             self._refuse(
-                slot, f"It failed after {self.max_restarts} restarts (Experiment.env_restarts).\n{failure.cause}"
+                env, f"It failed after {self.max_restarts} restarts (Experiment.env_restarts).\n{failure.cause}"
             )
-        logging.getLogger("ginrl").warning("%s failed, and starts again.\n%s", self._place(slot), failure.cause)
-        for slot in failures.keys() & self._episodes.keys():
-            self._starting[slot] = self._episodes.pop(slot).scenario
-            self._recordings.pop(slot, None)
+        logging.getLogger("ginrl").warning("%s failed, and starts again.\n%s", self._place(env), failure.cause)
+        for env in failures.keys() & self._games.keys():
+            game = self._games.pop(env)
+            self._starting[env] = game.episode.scenario
+            for slot in game.live:
+                self._due.pop(slot, None)
 
-    def _place(self, slot: int) -> str:
-        if episode := self._episodes.get(slot):
-            return f"The environment {self.name} (seed {episode.scenario.seed}, step {episode.length + 1})"
-        return f"The environment {self.name} (seed {self._starting[slot].seed}, at its reset)"
+    def _place(self, env: int) -> str:
+        if game := self._games.get(env):
+            return f"The environment {self.name} (seed {game.episode.scenario.seed}, step {game.episode.length + 1})"
+        return f"The environment {self.name} (seed {self._starting[env].seed}, at its reset)"
 
-    def _refuse(self, slot: int, cause: str) -> NoReturn:
-        raise UserError(f"{self._place(slot)}: {cause}")
+    def _refuse(self, env: int, cause: str) -> NoReturn:
+        raise UserError(f"{self._place(env)}: {cause}")

@@ -17,9 +17,13 @@ from .engine import Engine
 
 
 def summarize(task: Task, episodes: Sequence[Episode]) -> dict[str, float]:
+    return average([task.metrics(episode) for episode in episodes]) | task.summary(episodes)
+
+
+def average(episodes: Sequence[dict[str, float]]) -> dict[str, float]:
     values: dict[str, list[float]] = {}
-    for episode in episodes:
-        for name, value in task.metrics(episode).items():
+    for metrics in episodes:
+        for name, value in metrics.items():
             values.setdefault(name, []).append(value)
     spread = {"std_return": float(np.std(values["return"]))} if "return" in values else {}
     return {"episodes": len(episodes), **{f"mean_{name}": float(np.mean(v)) for name, v in values.items()}, **spread}

@@ -11,7 +11,7 @@ from typing import Any
 import gin
 import numpy as np
 
-from ..agent.learner import Learner, Setup
+from ..agent.learner import Learner, Policy, Setup
 from ..data import Dataset, MixtureOfDatasets, Sampling, Spaces, Storage, UserError
 from ..data.dataset import Split
 from ..envs import GymTask, Task
@@ -21,6 +21,7 @@ from .collector import Collector
 from .engine import Engine
 from .optim import Optim
 from .settings import Settings
+from .stopping import Criteria
 from .weights import freeze
 
 
@@ -38,6 +39,7 @@ class Experiment(Settings):
         if self.task is None and (default := GymTask()).env_id is not None:
             self.task = default
         self.data: Dataset = MixtureOfDatasets() if self.dataset is None else self.dataset
+        self.criteria = Criteria(self.stop or {}, self.stop_below or {})
 
     @property
     def task_script(self) -> str | None:
@@ -63,6 +65,18 @@ class Experiment(Settings):
                 "'offline' or Experiment.train_timesteps_per_epoch = 0."
             )
         return spaces
+
+    def slots(self, split: Split) -> int:
+        """How many agents play that split at once. Ask after `find_spaces`."""
+        return self.actors(split) * (self.task.seats if self.task else 1)
+
+    def _opponents(self, spaces: Spaces, slots: int) -> dict[str, Policy]:
+        from .opponents import load_opponent  # which builds Experiments
+
+        task = self.require_task("play in")
+        if strangers := task.opponents().keys() - set(task.agents):
+            raise UserError(f"{task.name} has opponents for {sorted(strangers)}, but its agents are {task.agents}.")
+        return {agent: load_opponent(run, spaces, slots) for agent, run in task.opponents().items()}
 
     def storage(self, spaces: Spaces, buffer: Path, scratch: Path, writes: bool, cache: dict[Any, Any]) -> Storage:
         may_delete = self.has_replay_buffer_rights and self.has_dset_edit_rights
@@ -112,6 +126,7 @@ class Experiment(Settings):
         capped: bool = True,
     ) -> Iterator[Collector]:
         task, size = self.require_task("play in"), self.actors(split)
+        opponents = self._opponents(spaces, self.slots(split))
         pool: Pool
         if self.env_mode == "async":
             workers = self.env_workers or os.cpu_count() or 1
@@ -122,4 +137,4 @@ class Experiment(Settings):
             pool = VectorPool(task, split, spaces, size)
         with closing(pool):
             cap = self.max_eval_steps if capped else None
-            yield Collector(pool, spaces, task.name, piece_length, cap, self.env_restarts)
+            yield Collector(pool, spaces, task.name, piece_length, cap, self.env_restarts, opponents)

@@ -3,7 +3,8 @@
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,12 +27,15 @@ class Progress:
     dev: dict[str, float] | None = None  # the latest
     best_epoch: int | None = None
     best_score: float | None = None
+    recent: list[dict[str, float]] = field(default_factory=list)  # the metrics of the last training episodes
+    stopped: dict[str, float] = field(default_factory=dict)  # the metrics that met a stop criterion
 
 
 class Journal:
     def __init__(self, phase: str, progress: Progress, trackers: Sequence[Tracker]) -> None:
         self.phase, self.progress, self.trackers = phase, progress, trackers
         self.pending: list[Metrics] = []
+        self.latest: dict[str, Any] = {}  # the last value of each name
 
     def log(self, **groups: Mapping[str, float]) -> None:
         """One record, with names like 'dev/mean_return'."""
@@ -40,6 +44,7 @@ class Journal:
         record["updates"] = progress.updates
         record |= {f"{group}/{name}": value for group, metrics in groups.items() for name, value in metrics.items()}
         progress.records += 1
+        self.latest |= record
         for tracker in self.trackers:
             tracker.log(record)
 

@@ -27,14 +27,14 @@ class Optim:
         grad_clip: float | None = None,
     ) -> None:
         self.engine, self.learning_rate, self.warmup_updates = engine, learning_rate, warmup_updates
-        self.grad_clip = grad_clip
+        self.grad_clip, self.decay = grad_clip, 1.0  # the share of the rate that a schedule leaves
         self.parameters = {name: p for name, p in module.named_parameters() if p.requires_grad}
         if not self.parameters:
             raise UserError("Experiment.freeze leaves nothing to train.")
         self._adam: Any = torch.optim.AdamW(
             self.parameters.values(), learning_rate, weight_decay=weight_decay, fused=True
         )
-        self.updates = 0
+        self.updates, self.rank, self.ranks = 0, engine.rank, engine.ranks
         self._skipped, self._streak = torch.zeros((), device=engine.device), torch.zeros((), device=engine.device)
         self._loss = torch.zeros((), device=engine.device)
         for part in module.modules():
@@ -81,7 +81,7 @@ class Optim:
     def step(self, losses: Iterable[Loss]) -> Metrics:
         self.gradient(losses)
         self.updates += 1
-        rate = self.learning_rate * min(1.0, self.updates / max(self.warmup_updates, 1))
+        rate = self.decay * self.learning_rate * min(1.0, self.updates / max(self.warmup_updates, 1))
         norm = nn.utils.get_total_norm(self._gradients(), foreach=True)
         skip = (~(norm + self._loss).isfinite()).float()
         # The fused kernel divides by `grad_scale` and stands still on `found_inf`, as it does for torch's GradScaler.

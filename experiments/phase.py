@@ -1,5 +1,6 @@
 """The training loop: one Experiment, from its incoming weights to its selected checkpoint."""
 
+import itertools
 import logging
 import math
 import time
@@ -21,10 +22,11 @@ from ..envs.pool import Binding
 from .checkpoints import Checkpoint, checkpoint_name
 from .collector import Collector
 from .engine import Engine
-from .evaluation import score_policy, summarize
+from .evaluation import average, score_policy
 from .experiment import Experiment
 from .folder import RunFolder
 from .journal import Journal, Progress
+from .stopping import EPISODE_GROUPS, GROUPS
 from .tracking import JsonLines, Tracker
 from .weights import load_weights
 
@@ -62,9 +64,12 @@ class Phase:
             if not self._restore(before):
                 initialise(self.learner)
                 self._validate()  # the incoming weights are the first candidate
+                self._stops()
                 self.save()
             with self._bar(range(progress.epoch, settings.epochs), "epoch", settings.epochs, progress.epoch) as epochs:
                 for epoch in epochs:
+                    if settings.criteria.met(progress.stopped):
+                        break
                     started = time.perf_counter()
                     self._begin(epoch)
                     fresh, played = self._collect(epoch)
@@ -72,13 +77,25 @@ class Phase:
                     self._learn(fresh)
                     progress.epoch += 1
                     seconds = {"collect": collected - started, "learn": time.perf_counter() - collected}
-                    self.journal.log(train=played, data=self.dataset.metrics(), seconds=seconds)
-                    last = progress.epoch == settings.epochs
+                    self.journal.log(**played, data=self.dataset.metrics(), seconds=seconds)
+                    last = self._stops() or progress.epoch == settings.epochs
                     if last or progress.epoch % settings.val_interval == 0:
                         self._validate()
+                        last = self._stops() or last
                     if last or progress.epoch % settings.ckpt_interval == 0 or progress.best_epoch == progress.epoch:
                         self.save()
             return self._conclude()
+
+    def _stops(self) -> bool:
+        """A misspelt name is refused as soon as its group has been logged: the task's own before any training."""
+        criteria, latest = self.settings.criteria, self.journal.latest
+        for group in GROUPS:
+            source = "dev" if group in EPISODE_GROUPS and self.task else group
+            names = [name.partition("/")[2] for name in latest if name.startswith((f"{source}/", f"{group}/"))]
+            if set(names) - {"episodes"}:
+                criteria.check_names(group, names)
+        self.progress.stopped = criteria.met(latest)
+        return bool(self.progress.stopped)
 
     def _bar(self, items: Any, unit: str, total: int, initial: int = 0, **options: Any) -> Any:
         hidden = None if self.engine.writes else True  # None: shown on a terminal
@@ -95,7 +112,8 @@ class Phase:
             counts = before.state["progress"]
             self.progress.env_steps, self.progress.updates = counts["env_steps"], counts["updates"]
         # A phase that is over only reads: later phases have added to the buffer since.
-        writes = self.engine.writes and not (latest and self.progress.epoch >= self.settings.epochs)
+        over = self.progress.epoch >= self.settings.epochs or self.settings.criteria.met(self.progress.stopped)
+        writes = self.engine.writes and not (latest and over)
         storage = self.settings.storage(self.spaces, folder.buffer, folder.scratch, writes, self.context.cache)
         source = latest or before
         self.dataset.open(storage, source.state["dataset"] if source else None)
@@ -111,6 +129,7 @@ class Phase:
         for_learner, for_scenarios = self._rng.spawn(2)
         self.learner.begin_epoch(epoch, for_learner)
         self.dataset.begin_epoch(epoch)
+        self.optim.decay = 1 - epoch / self.settings.epochs if self.settings.lr_decay == "linear" else 1.0
         if self.scenarios:
             self.scenarios.begin_epoch(for_scenarios)
 
@@ -119,15 +138,18 @@ class Phase:
             pieces = (lambda: self.settings.piece_length(self._rng)) if split == "train" else None
             made = self.settings.collector(split, self.spaces, self.context.bindings, script, pieces, split != "train")
             self._collectors[split] = self._pools.enter_context(made)
+            # No two episodes of a run share a number, over ranks, phases and resumes.
+            ranks = self.engine.ranks
+            self._collectors[split].numbers = itertools.count(self.progress.env_steps * ranks + self.engine.rank, ranks)
         return self._collectors[split]
 
     def _policy(self, scripted: bool, split: Split, seed: int) -> Policy:
         """A task's script ignores the random actions that it is sent."""
         if scripted:
             return RandomPolicy(self.spaces, seed)
-        return self.learner.policy(split == "train", self.settings.actors(split), seed)
+        return self.learner.policy(split == "train", self.settings.slots(split), seed)
 
-    def _collect(self, epoch: int) -> tuple[list[Trajectory], dict[str, float]]:
+    def _collect(self, epoch: int) -> tuple[list[Trajectory], dict[str, dict[str, float]]]:
         """Every rank gets every rank's experience."""
         settings, progress = self.settings, self.progress
         if not (self.task and self.scenarios and settings.collects) or epoch < settings.start_collecting_at_epoch:
@@ -137,6 +159,8 @@ class Phase:
         rollout = collector.run(policy, self.scenarios, settings.train_timesteps_per_epoch, settings.greedy(True))
         if epoch + 1 == settings.epochs or (epoch + 1) % (settings.force_reset_train_envs_every or np.inf) == 0:
             rollout.trajectories += collector.abandon()
+        elif self.learner.on_policy:
+            rollout.trajectories += collector.flush()
         rollouts = self.engine.gather([rollout])
         fresh = [trajectory for part in rollouts for trajectory in part.trajectories]
         episodes = [episode for part in rollouts for episode in part.episodes]
@@ -149,7 +173,10 @@ class Phase:
         if settings.script is not None:
             self.dataset.add(fresh, protected=True)
             fresh = []
-        return fresh, summarize(self.task, episodes)
+        played = [{name: float(value) for name, value in self.task.metrics(e).items()} for e in episodes]
+        recent = [*progress.recent, *played][-max(settings.recent_episodes, len(played)) :]
+        progress.recent = recent[-settings.recent_episodes :]
+        return fresh, {"train": average(played), "recent": average(recent)}
 
     def _learn(self, fresh: list[Trajectory]) -> None:
         settings, updates = self.settings, self.learner.learn(fresh, self.optim)
@@ -211,6 +238,8 @@ class Phase:
             "data": self.dataset.metrics(),
             "dev": selected.state["progress"]["dev"],
         }
+        if stopped := self.settings.criteria.met(progress.stopped):
+            summary["stopped"] = stopped
         if progress.episodes:
             summary["train"] = {"episodes": progress.episodes, "mean_return": progress.total_return / progress.episodes}
         if self.settings.score_heldout:

@@ -24,10 +24,11 @@ from .engine import Engine
 from .evaluation import first_scenarios, score_policy, summarize
 from .experiment import Experiment
 from .folder import RunFolder
+from .opponents import load_opponent
 from .request import PathLike, Request
 from .run import started
 from .video import film
-from .weights import load_weights, same_units
+from .weights import layout, load_weights, same_units
 
 EPISODES_IN_MEMORY = 256
 
@@ -66,6 +67,11 @@ class Player:
             return policy
         return Rescaled(policy, self.trained.actions, self.spaces.actions)
 
+    def alone(self, agent: str | None) -> TrainedPolicy:
+        """For that agent, in one environment."""
+        run = self.experiment.require_task("play in").opponents().get(agent or "")
+        return TrainedPolicy(load_opponent(run, self.spaces, 1) if run else self.policy(1, 0), self.spaces)
+
 
 @contextmanager
 def _stored(run: PathLike, request: Request, wanted: str | None) -> Iterator[Player]:
@@ -76,7 +82,7 @@ def _stored(run: PathLike, request: Request, wanted: str | None) -> Iterator[Pla
         experiment = Experiment(script=None)
         experiment.require_task("play this run in")
         spaces, trained = experiment.find_spaces(), Spaces.from_json(checkpoint.state["spaces"])
-        if _layout(spaces) != _layout(trained):
+        if layout(spaces) != layout(trained):
             raise UserError(f"The environment has {spaces}, but the run {folder.path} was trained on {trained}.")
         learner = experiment.make_learner(spaces, engine)
         load_weights(learner, checkpoint.weights(), str(checkpoint.path))
@@ -91,11 +97,6 @@ def _scripted(request: Request, script: str) -> Iterator[Player]:
         experiment = Experiment(script=script)
         experiment.require_task("collect in")
         yield Player(experiment, engine, experiment.find_spaces(), config.for_workers(), settings.seed)
-
-
-def _layout(spaces: Spaces) -> tuple[Any, ...]:
-    """What a network depends on. Bounds may differ."""
-    return spaces.shapes, spaces.actions.kind, spaces.actions.sizes, spaces.actions.shape
 
 
 def evaluate(
@@ -113,10 +114,9 @@ def evaluate(
         greedy = greedy or experiment.greedy(training=False)
         count = episodes or (experiment.dev_episodes if split == "dev" else experiment.heldout_episodes)
         if video:
-            policy = TrainedPolicy(player.policy(1, 0), player.spaces)
-            film(policy, task, split, greedy, experiment.max_eval_steps, video)
+            film(player.alone, task, split, greedy, experiment.max_eval_steps, video)
         with experiment.collector(split, player.spaces, player.bindings) as collector:
-            policy = player.policy(experiment.actors(split), player.engine.rank)
+            policy = player.policy(experiment.slots(split), player.engine.rank)
             metrics = score_policy(policy, task, collector, player.engine, split, count, greedy)
         return {"checkpoint": player.checkpoint, "split": split, "greedy": greedy, **metrics}
 
@@ -124,22 +124,22 @@ def evaluate(
 def collect(
     run: PathLike | None, request: Request, script: str | None, episodes: int, out: Path, greedy: bool = False
 ) -> dict[str, Any]:
-    """Writes one .npz per episode, of training scenarios, played by a stored run or else by a script."""
+    """Writes one .npz per episode and agent, of training scenarios, played by a stored run or else by a script."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} exists and is not an empty folder. Give --out a new one.")
     with _scripted(request, script or "random") if run is None else _stored(run, request, None) as player:
         experiment, spaces, task = player.experiment, player.spaces, player.experiment.require_task("collect in")
-        policy = player.policy(experiment.parallel_actors, player.seed)
-        scenarios, played = first_scenarios(task, "train", episodes, player.seed), []
+        policy = player.policy(experiment.slots("train"), player.seed)
+        scenarios, played, written = first_scenarios(task, "train", episodes, player.seed), [], 0
         made = experiment.collector("train", spaces, player.bindings, experiment.task_script, lambda: math.inf)
         with made as collector, tqdm(total=len(scenarios), unit="episode", disable=None) as bar:
             for start in range(0, len(scenarios), EPISODES_IN_MEMORY):
                 share = FixedScenarios(scenarios[start : start + EPISODES_IN_MEMORY])
                 rollout = collector.run(policy, share, greedy=greedy, on_episode=lambda _: bar.update())
                 out.mkdir(parents=True, exist_ok=True)
-                for number, trajectory in enumerate(rollout.trajectories, start):
-                    trajectory.episode = number
+                for number, trajectory in enumerate(rollout.trajectories, written):
                     path = out / f"episode-{number:06d}.npz"
                     save_trajectory(path, trajectory, spaces, experiment.save_trajs_as == "npz-compressed")
                 played += rollout.episodes
+                written += len(rollout.trajectories)
         return {"out": str(out), **summarize(task, played), "capped_episodes": sum(e.capped for e in played)}

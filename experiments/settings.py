@@ -20,6 +20,7 @@ RESUMABLE = frozenset(
     }
     | {f"Experiment.{name}" for name in ("log_to_wandb", "log_to_tensorboard")}
     | {f"Experiment.{name}" for name in ("wandb_project", "wandb_entity", "wandb_group_name")}
+    | {"Experiment.stop", "Experiment.stop_below"}
     | {"Run.threads", "OfflineDataset.path", "OfflineDataset.memory_cap_gb", "ReplayBuffer.memory_cap_gb"}
 )
 
@@ -39,6 +40,8 @@ class Settings:
     train_batches_per_epoch: Count = 1000
     start_learning_at_epoch: Count = 0
     start_collecting_at_epoch: Count = 0
+    stop: dict[str, float] | None = None
+    stop_below: dict[str, float] | None = None
 
     # An update
     max_seq_len: PositiveInt = 128
@@ -48,6 +51,7 @@ class Settings:
     sample_by_length: bool = False
     learning_rate: Positive = 1e-4
     lr_warmup_steps: Count = 500
+    lr_decay: Literal["none", "linear"] = "none"
     l2_coeff: NonNegative = 1e-3
     grad_clip: Positive | None = 1.0
     critic_loss_weight: NonNegative = 10.0
@@ -87,6 +91,7 @@ class Settings:
 
     # Tracking
     log_interval: PositiveInt = 300
+    recent_episodes: PositiveInt = 100
     log_to_wandb: bool = False
     log_to_tensorboard: bool = False
     wandb_project: str = "ginrl"

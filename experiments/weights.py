@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -44,6 +45,11 @@ def load_weights(
 
 def _shape(tensors: dict[str, Tensor], name: str) -> str:
     return str(tuple(tensors[name].shape)) if name in tensors else "not"
+
+
+def layout(spaces: Spaces) -> tuple[Any, ...]:
+    """What a network depends on. Bounds may differ."""
+    return spaces.shapes, spaces.actions.kind, spaces.actions.sizes, spaces.actions.shape
 
 
 def same_units(trained: Spaces, spaces: Spaces) -> bool:

@@ -1,0 +1,5 @@
+"""Proximal policy optimisation."""
+
+from .learner import PPO
+
+__all__ = ["PPO"]
