@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import gin
 
@@ -12,8 +12,10 @@ from .archive import Archive
 from .dataset import Storage
 from .errors import UserError
 from .fixed import FixedDataset
-from .ranges import NonNegative, Positive, PositiveInt
-from .readers import Reading, fingerprint, read
+from .pokemon.observation import vocabulary_size
+from .pokemon.state import name_word
+from .ranges import Count, NonNegative, Positive, PositiveInt
+from .readers import BattleFilter, Reading, fingerprint, read
 from .record import Record
 from .survey import Tally
 from .trajectory import Trajectory
@@ -31,6 +33,7 @@ class OfflineDataset(FixedDataset):
     max_episode_steps  the time limit, for files that do not mark it
     memory_cap_gb      past this, observations are kept in scratch files
     max_expanded_gb    how much larger than on disk a file's contents may be
+    battle_format, min_rating, max_rating, battle_result   which of Metamon's replays are kept
     """
 
     def __init__(
@@ -41,26 +44,41 @@ class OfflineDataset(FixedDataset):
         max_episode_steps: PositiveInt | None = None,
         memory_cap_gb: NonNegative = 8.0,
         max_expanded_gb: Positive = 4.0,
+        battle_format: str | list[str] | None = None,
+        min_rating: Count | None = None,
+        max_rating: Count | None = None,
+        battle_result: Literal["win", "loss"] | None = None,
     ) -> None:
         self.path = path
         self.paths = [os.fspath(p) for p in ([path] if isinstance(path, str | os.PathLike) else path or [])]
         self.action_range, self.clip_actions, self.max_episode_steps = action_range, clip_actions, max_episode_steps
         self.memory_cap_gb, self.max_expanded_gb = memory_cap_gb, max_expanded_gb
+        formats = [battle_format] if isinstance(battle_format, str) else battle_format or []
+        self.battles = BattleFilter(tuple(map(name_word, formats)), min_rating, max_rating, battle_result)
+        self._reported: set[str] = set()
+        self._training = False
         self.set_aside: list[Path] = []  # damaged files that the last reading passed over
         self._cache: dict[Any, Any] = {}
 
     def records(self) -> Iterator[Record]:
-        reading = Reading(self.max_episode_steps, self.max_expanded_gb)
+        reading = Reading(self.max_episode_steps, self.max_expanded_gb, battles=self.battles, reported=self._reported)
         self.set_aside = reading.set_aside
         for path in self.paths:
-            usable = False
+            usable, reading.filtered = False, 0
             for record in read(path, reading):
+                if self._training:
+                    _check_vocabulary(record, reading)
                 if self.action_range is not None:
                     record.action_range = self.action_range
                 record.clip_actions |= self.clip_actions
                 usable = usable or len(record.trajectory) > 0
                 if record.steps:
                     yield record
+            if not usable and reading.filtered:
+                raise UserError(
+                    f"The filters leave out all {reading.filtered:,} replays in {path}. Loosen "
+                    "OfflineDataset.battle_format, min_rating, max_rating or battle_result."
+                )
             if not usable:
                 raise UserError(f"{path} holds no usable episode. Point OfflineDataset.path (--data) at recorded data.")
 
@@ -69,8 +87,9 @@ class OfflineDataset(FixedDataset):
         return (record.trajectory for record in self.records() if len(record.trajectory))
 
     def _load(self, storage: Storage) -> tuple[Archive, Tally]:
-        settings = [self.paths, self.action_range, self.clip_actions, self.max_episode_steps, storage.spaces.to_json()]
-        key, self._cache = (type(self), json.dumps(settings, default=str)), storage.cache
+        settings = [self.paths, self.action_range, self.clip_actions, self.max_episode_steps, self.battles]
+        key = (type(self), json.dumps([*settings, storage.spaces.to_json()], default=str))
+        self._cache, self._training = storage.cache, True
         if key not in self._cache:
             self._cache[key] = (super()._load(storage), self.set_aside)
         loaded, self.set_aside = self._cache[key]
@@ -87,3 +106,13 @@ class OfflineDataset(FixedDataset):
 
     def __str__(self) -> str:
         return ", ".join(self.paths) or "OfflineDataset (no path is set)"
+
+
+def _check_vocabulary(record: Record, reading: Reading) -> None:
+    """Our own files hold tokens, not words. The size is all that they tell of their vocabulary."""
+    size = record.spaces and vocabulary_size(record.spaces)
+    if size and size != len(reading.vocabulary):
+        raise UserError(
+            f"{record.where} was written with a vocabulary of {size:,} words, not with {reading.vocabulary}. "
+            "Bind Vocabulary.path to the one that it was written with."
+        )

@@ -2,7 +2,15 @@
 
 from .attention import FlashAttention, VanillaAttention
 from .cnn import CNNTstepEncoder
+from .metamon import (
+    MetamonTstepEncoder,
+    MultiModalEmbedding,
+    TimestepTransformer,
+    TokenEmbedding,
+    TransformerTurnEmbedding,
+)
 from .moments import InputNorm
+from .slots import SlotTstepEncoder
 from .traj import FFTrajEncoder, GRUTrajEncoder, TrajEncoder
 from .transformer import TformerTrajEncoder
 from .tstep import FFTstepEncoder, TstepEncoder
@@ -14,8 +22,14 @@ __all__ = [
     "FlashAttention",
     "GRUTrajEncoder",
     "InputNorm",
+    "MetamonTstepEncoder",
+    "MultiModalEmbedding",
+    "SlotTstepEncoder",
     "TformerTrajEncoder",
+    "TimestepTransformer",
+    "TokenEmbedding",
     "TrajEncoder",
+    "TransformerTurnEmbedding",
     "TstepEncoder",
     "VanillaAttention",
 ]

@@ -166,6 +166,15 @@ def import_(policy: Path, folder: str, **request: Any) -> None:
     click.echo(score_table(import_policy(policy, Request(**request), folder)))
 
 
+@cli.command()
+@click.argument("simulator", type=click.Choice(["showdown"]))
+def install(simulator: str) -> None:
+    """Install a simulator that pip cannot: Pokémon Showdown, with npm."""
+    from ..envs.pokemon import install as showdown
+
+    click.echo(f"{showdown.PACKAGE} {showdown.VERSION} is in {showdown.install()}")
+
+
 @cli.group()
 def data() -> None:
     """Inspect and convert datasets."""

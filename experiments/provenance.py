@@ -18,13 +18,15 @@ from .engine import Engine
 from .files import to_json, write_atomically
 from .folder import RunFolder
 from .settings import RESUMABLE
+from .vocabulary import SETTING as VOCABULARY
 
 PACKAGES = ("ginrl", "torch", "accelerate", "gymnasium", "numpy", "gin-config")
 
 
 def _fixed(settings: dict[str, Any]) -> dict[str, str]:
     """As text, so that stored and fresh values compare alike."""
-    kept = {key: value for key, value in settings.items() if key.rpartition("/")[2] not in RESUMABLE}
+    free = {*RESUMABLE, VOCABULARY}  # the vocabulary's words are compared instead
+    kept = {key: value for key, value in settings.items() if key.rpartition("/")[2] not in free}
     return {key: to_json(_whole(value), None).strip() for key, value in sorted(kept.items())}
 
 
@@ -38,7 +40,7 @@ def _whole(value: Any) -> Any:
 def default_folder(config: Config, name: str) -> Path:
     """The same command finds the same folder and resumes; other settings or data get another."""
     settings = config.flat()
-    paths = {key: value for key, value in settings.items() if key.endswith("OfflineDataset.path")}
+    paths = {key: value for key, value in settings.items() if key.endswith(("OfflineDataset.path", VOCABULARY))}
     identity = _fixed({key: value for key, value in settings.items() if key != "Run.seed"}) | paths
     digest = hashlib.sha256(to_json(identity).encode()).hexdigest()[:6]
     return Path("runs", f"{name}-{digest}-seed{config.value('Run.seed', 0)}")

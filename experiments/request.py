@@ -8,10 +8,16 @@ from pathlib import Path
 
 from ..data import UserError
 from ..envs.lookup import import_file, split_name
-from . import config
+from . import config, vocabulary
 from .folder import RunFolder
 
 PathLike = str | os.PathLike[str]
+
+
+def _run_of(file: Path) -> RunFolder | None:
+    """The run whose config.gin this is."""
+    run = RunFolder(file.parent)
+    return run if run.config.name == file.name and run.exists else None
 
 
 @dataclass(frozen=True)
@@ -35,8 +41,7 @@ class Request:
         source = split_name(self.env)[0] if self.env else ""
         folders = [Path(source).expanduser().parent] if source.endswith(".py") else []
         for file in filter(Path.is_file, map(Path, self.configs)):
-            run = RunFolder(file.parent)
-            if run.exists and run.config.name == file.name:
+            if run := _run_of(file):
                 folders += [*map(Path, run.record()["code_folders"]), run.code]
             folders.append(file.parent)
         return list(dict.fromkeys(folder.resolve() for folder in (*folders, Path.cwd())))
@@ -45,8 +50,12 @@ class Request:
         from . import run as _  # noqa: F401  (registers every configurable)
 
         if run:
-            return self.on(run).load()
+            loaded = self.on(run).load()
+            vocabulary.check_override(loaded, run.path)
+            return loaded
         flags, modules, folders, env_file = [], [], self.code_folders(), None
+        if self.configs and (stored := _run_of(Path(self.configs[-1]))):
+            flags += vocabulary.stored_binding(stored.path)
         if self.env:
             source, rest = split_name(self.env)
             env_file = Path(source).expanduser() if source.endswith(".py") else None

@@ -14,8 +14,10 @@ import torch
 
 from ..agent.learner import Learner
 from ..data import Spaces, UserError
+from ..data.pokemon import Vocabulary
 from ..data.ranges import Count, PositiveInt
 from ..encoders.attention import choose_backend
+from . import vocabulary
 from .checkpoints import Checkpoint
 from .config import Config
 from .console import messages
@@ -96,6 +98,15 @@ def _complete(request: Request, path: PathLike | None) -> Request:
     return request.on(RunFolder(path))
 
 
+def _vocabulary(config: Config, run: Run, resumed: RunFolder | None = None) -> Vocabulary | None:
+    """The run's, if it has one. It must be that of the weights that the run starts from."""
+    words = vocabulary.in_use(config, run.phases)
+    source = resumed or (RunFolder(run.init) if run.init is not None and not run.init_partial else None)
+    if words is not None and source:
+        words.require_same(source.path)
+    return words
+
+
 def check(request: Request, path: PathLike | None = None) -> tuple[str, list[str]]:
     """The full config, and a line about each phase. Writes nothing."""
     config = _complete(request, path).load()
@@ -104,6 +115,7 @@ def check(request: Request, path: PathLike | None = None) -> tuple[str, list[str
         if path is not None:
             context.folder.buffer = RunFolder(path).buffer  # which may be all the data there is
         findings = preflight(config, run.phases, context, run.initialise, run.init_spaces(), play=True)
+        _vocabulary(config, run)
     return config.text(), findings.lines
 
 
@@ -132,9 +144,11 @@ def opened(
             _check_epochs(run, folder)
         else:
             findings = preflight(config, run.phases, context, initialise or run.initialise, run.init_spaces())
+        words = _vocabulary(config, run, folder if resuming else None)
         engine.barrier()
         if engine.writes:
             logging.getLogger("ginrl").info("%s %s", "Resuming" if resuming else "Starting", folder.path)
+            vocabulary.keep(words, folder.path)
             record_start(folder, config, run.phases, run.seed, findings.fingerprints, request.code_folders(), engine)
         yield run, context
         engine.barrier()

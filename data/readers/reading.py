@@ -1,16 +1,20 @@
 """What every reader shares: its settings, and the refusals that do not depend on the format."""
 
+import logging
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from ..errors import UserError
+from ..pokemon import Vocabulary, battle_spaces
+from ..spaces import Spaces
 from ..spill import GB
 
 # What zipfile raises on bad bytes. RuntimeError covers encryption and unknown methods.
@@ -33,11 +37,38 @@ class Damaged(UserError):
     """The file is not what it seems. One such trajectory among many is set aside."""
 
 
+class BattleFilter(NamedTuple):
+    """Which Pokémon replays are wanted."""
+
+    formats: tuple[str, ...] = ()
+    min_rating: int | None = None
+    max_rating: int | None = None
+    result: str | None = None
+
+
 @dataclass
 class Reading:
     max_episode_steps: int | None = None
     max_expanded_gb: float = 4.0
     set_aside: list[Path] = field(default_factory=list)
+    battles: BattleFilter = BattleFilter()
+    filtered: int = 0  # replays that `battles` has left out
+    reported: set[str] = field(default_factory=set)  # warnings that need no repeating
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        """Built at the first replay, so that other runs' configs do not mention it."""
+        return Vocabulary()
+
+    @cached_property
+    def battle_spaces(self) -> Spaces:
+        return battle_spaces(self.vocabulary)
+
+    def pass_over(self, path: Path, error: Damaged) -> None:
+        self.set_aside.append(path)
+        if str(error) not in self.reported:
+            self.reported.add(str(error))
+            logging.getLogger("ginrl").warning("Set aside: %s", error)
 
     def check_size(self, path: Path, claimed: int) -> None:
         """Call before reading, with the bytes that the file's headers promise."""

@@ -10,17 +10,20 @@ from pathlib import Path
 
 from ..errors import UserError
 from ..record import Record
-from . import amago, d3rlpy1, d3rlpy2, d4rl, minari, native, rllib
+from . import amago, d3rlpy1, d3rlpy2, d4rl, metamon, minari, native, rllib
 from .hdf5 import open_hdf5
 from .npz import Arrays
 from .reading import ZIP_ERRORS, Damaged, Reading, parsing, pickled
 
 log = logging.getLogger("ginrl")
 
-FORMATS = "ginrl's and AMAGO's .npz, D4RL's layout (HDF5 or .npz), d3rlpy, Minari and RLlib's JSON lines"
+FORMATS = (
+    "ginrl's and AMAGO's .npz, D4RL's layout (HDF5 or .npz), d3rlpy, Minari, RLlib's JSON lines and Metamon's replays "
+    "(.json, .json.lz4 or an uncompressed .tar)"
+)
 SIGNATURES = {b"PK": "zip", b"\x89HDF": "hdf5", b"PAR1": "parquet"} | {bytes([0x80, v]): "pickle" for v in range(2, 6)}
 # A file that has lost its signature is still reported, rather than taken for a stray.
-SUFFIXES = {".npz": "zip", ".h5": "hdf5", ".hdf5": "hdf5", ".traj": "pickle"}
+SUFFIXES = {".npz": "zip", ".h5": "hdf5", ".hdf5": "hdf5", ".traj": "pickle", ".tar": "tar"}
 
 
 def read(name: str, reading: Reading) -> Iterator[Record]:
@@ -54,7 +57,7 @@ def read_trajectory_file(path: Path, reading: Reading) -> Record | None:
             raise Damaged(f"{path} is not one trajectory. Read other layouts with OfflineDataset.path (--data).")
         return record
     except Damaged as error:
-        _set_aside(path, error, reading)
+        reading.pass_over(path, error)
         return None
 
 
@@ -103,7 +106,11 @@ def _locate(name: str) -> Path:
 
 def _kind(path: Path) -> str | None:
     with parsing(path, OSError), path.open("rb") as file:
-        head = file.read(64)
+        head = file.read(metamon.HEAD)
+    if head[257:262] == b"ustar":  # first, since a tar opens with a file's name
+        return "tar"
+    if metamon.matches(path.name, head):
+        return "replay"
     for signature, kind in SIGNATURES.items():
         if head.startswith(signature):
             return kind
@@ -122,7 +129,7 @@ def _folder(folder: Path, reading: Reading) -> Iterator[Record]:
         kind = _kind(path)
         if kind == "json" and rllib.is_shard(path):
             shards.append(path)
-        elif kind in ("zip", "hdf5", "parquet") or kind == "pickle" and path.suffix.lower() in SUFFIXES:
+        elif kind not in (None, "json", "pickle") or kind == "pickle" and path.suffix.lower() in SUFFIXES:
             yield from _member(path, kind, reading)
         elif kind == "pickle":
             log.warning("Ignored: %s", pickled(path, "the file"))
@@ -139,12 +146,7 @@ def _member(path: Path, kind: str, reading: Reading) -> Iterator[Record]:
     except Damaged as error:
         if started:
             raise
-        _set_aside(path, error, reading)
-
-
-def _set_aside(path: Path, error: Damaged, reading: Reading) -> None:
-    log.warning("Set aside: %s", error)
-    reading.set_aside.append(path)
+        reading.pass_over(path, error)
 
 
 def _file(path: Path, kind: str, reading: Reading, may_be_stray: bool = False) -> Iterator[Record]:
@@ -155,6 +157,9 @@ def _file(path: Path, kind: str, reading: Reading, may_be_stray: bool = False) -
             f"{path} is a Parquet file, which ginrl does not read. Write its rows as JSON lines with RLlib's column "
             "names, or its columns as an .npz with D4RL's keys."
         )
+    if kind in ("replay", "tar"):
+        yield from (metamon.read if kind == "replay" else metamon.read_tar)(path, reading)
+        return
     if kind == "hdf5":
         with open_hdf5(path, reading) as columns:
             names = list(columns)

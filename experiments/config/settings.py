@@ -68,6 +68,9 @@ class Config:
         used = {leaf.name for leaf in leaves(values) if isinstance(leaf, Macro)}
         return idle + [name for name in self._macros if name not in used]
 
+    def has_built(self, name: str) -> bool:
+        return self._names.complete(name, Place(name)) in {selector for _, selector in self._built.calls}
+
     def text(self) -> str:
         """One gin file that repeats the run: every binding, and the defaults of all that has been built."""
         sections = [

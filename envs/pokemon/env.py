@@ -1,0 +1,116 @@
+"""Battles as environments: with PettingZoo's parallel API, and with gymnasium's when every opponent is a script."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from ...data.pokemon import State, battle_spaces, observe, reward
+from ...data.pokemon.actions import ACTIONS
+from ..wrappers import SCRIPTED_ACTION
+from .match import Match
+from .scripts import PLAYERS
+from .simulator import Simulator
+from .task import Showdown
+
+PLAYER = "player"
+Observation = dict[str, np.ndarray]
+
+
+class Battles:
+    """The agent 'player' is side 0. Side 1 is a script, or an agent under its opponent's name.
+
+    An agent that has no choice to make is left out of a step's results; its reward comes with its next observation.
+    """
+
+    def __init__(self, task: Showdown, opponents: Sequence[str], script: str | None = None) -> None:
+        self.task, self.opponents, self.script = task, opponents, script
+        self.possible_agents = [PLAYER, *dict.fromkeys(name for name in opponents if name not in PLAYERS)]
+        self._spaces, self._teams = battle_spaces(task.vocabulary), task.lineups
+        self._simulator: Simulator | None = None
+        self._rng = np.random.default_rng()
+        self.match: Match | None = None
+
+    def observation_space(self, agent: str) -> gym.Space:
+        return self._spaces.observation_space
+
+    def action_space(self, agent: str) -> gym.Space:
+        return self._spaces.action_space
+
+    def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict[str, Observation], dict[str, Any]]:
+        if seed is None:
+            seed = int(self._rng.integers(2**31))
+        self._rng = np.random.default_rng(seed)
+        self._opponent, battle_format = self.task.pairing(seed, self.opponents)
+        self._simulator = self._simulator or Simulator.shared()
+        self._end()
+        self.match = Match(self._simulator, battle_format, self._teams[battle_format], seed)
+        self._agents = {0: PLAYER} | ({} if self._opponent in PLAYERS else {1: self._opponent})
+        self._shown: dict[int, State] = {}
+        self._decisions = 0
+        observations, *_, infos = self._results(self.match)
+        return observations, infos
+
+    def step(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]:
+        match = self.match
+        if match is None or self._ended:
+            raise gym.error.ResetNeeded("The battle is over, or has not begun. Call reset.")
+        chosen = {side: self._action(match, side, actions) for side in match.choosing}
+        self._decisions += 0 in chosen
+        if 0 in chosen:
+            self._played = chosen[0]
+        match.play(chosen)
+        while match.choosing and not any(side in self._agents for side in match.choosing):
+            match.play({1: match.scripted(1, self._opponent)})
+        return self._results(match)
+
+    def _action(self, match: Match, side: int, actions: dict[str, Any]) -> int:
+        if side not in self._agents:
+            return match.scripted(side, self._opponent)
+        return match.scripted(side, self.script) if side == 0 and self.script else int(actions[self._agents[side]])
+
+    def _results(self, match: Match) -> tuple[dict[str, Any], ...]:
+        task, choosing = self.task, match.choosing
+        truncated = 0 in choosing and self._decisions >= task.max_decisions
+        observations, rewards, infos = {}, {}, {}
+        for side, agent in self._agents.items():
+            if not (match.over or truncated or side in choosing):
+                continue
+            state = match.state(side)
+            legal = match.legal(side) if task.mask_actions else range(ACTIONS)
+            observations[agent] = observe(state, legal, task.vocabulary)
+            rewards[agent] = reward(self._shown.get(side, state), state, task.win_reward)
+            infos[agent] = {SCRIPTED_ACTION: self._played} if side == 0 and self.script and self._decisions else {}
+            if match.over or truncated:
+                result = {"won": state.battle_won, "lost": state.battle_lost}
+                infos[agent] |= {**result, "illegal_choices": match.illegal[side]}
+            self._shown[side] = state
+        self._ended = match.over or truncated
+        return observations, rewards, *(dict.fromkeys(rewards, flag) for flag in (match.over, truncated)), infos
+
+    def _end(self) -> None:
+        if self.match:
+            self.match.close()
+        self.match = None
+
+    def close(self) -> None:
+        self._end()
+        self._simulator = None
+
+
+class ScriptedBattles(gym.Env):
+    def __init__(self, battles: Battles) -> None:
+        self.battles = battles
+        self.observation_space, self.action_space = battles.observation_space(PLAYER), battles.action_space(PLAYER)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Observation, dict[str, Any]]:
+        super().reset(seed=seed)
+        observations, infos = self.battles.reset(seed, options)
+        return observations[PLAYER], infos[PLAYER]
+
+    def step(self, action: Any) -> Any:
+        return tuple(part[PLAYER] for part in self.battles.step({PLAYER: action}))
+
+    def close(self) -> None:
+        self.battles.close()

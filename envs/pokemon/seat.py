@@ -1,0 +1,144 @@
+"""One side of a battle: what it has been told, and what it may choose. Needs poke-env."""
+
+import json
+import logging
+from functools import cache
+from typing import Any
+
+from poke_env import battle as poke
+
+from ...data.pokemon.actions import bench_slots, move_slots
+from ...data.pokemon.state import MOVES, NO_MOVE, Move, Pokemon, State, move_word, name_word, plain_word
+from .simulator import BattleError
+
+# "-message" and "-hint" are prose; poke-env would log the first as a surprise.
+SKIPPED = {"", "t:", "debug", "bigerror", "-message", "-hint"}
+STATS = ("atk", "spa", "def", "spd", "spe")
+
+
+class Seat:
+    """It hears only its own side's lines, so nothing that it shows can be hidden information."""
+
+    def __init__(self, side: int, battle_format: str) -> None:
+        self.name, self.format, self.gen = f"p{side + 1}", battle_format, int(battle_format[3])
+        self.battle = poke.Battle(f"battle-{battle_format}-0", self.name, logging.getLogger("poke-env"), self.gen)
+        self.request: dict[str, Any] = {}
+        self.must_choose = False
+        self.refusals = 0  # choices that met a trap or a ban that the request could not show
+        self._refused: set[str] = set()
+        self._chosen = ""
+        self._previous: dict[str, Move] = {}  # by 'p1: Name'; poke-env forgets it at a switch
+        self._opponents = 0
+
+    def hear(self, lines: list[str]) -> None:
+        refused = False
+        for line in lines:
+            parts = line.split("|")
+            kind = parts[1] if len(parts) > 1 else ""
+            if kind in SKIPPED:
+                continue
+            if kind == "request":
+                self.request = json.loads(line.removeprefix("|request|"))
+                self.battle.parse_request(self.request)
+                self.must_choose = not self.request.get("wait")
+                if not refused:
+                    self._refused.clear()
+            elif kind == "error":
+                if not parts[2].startswith("[Unavailable choice]"):
+                    raise BattleError(f"The simulator refused '{self._chosen}' in {self.format}: {parts[2]}")
+                # A fresh request follows. Each refusal rules one choice out, so they cannot go on for ever.
+                refused, self.refusals = True, self.refusals + 1
+                self._refused.add(self._chosen)
+            elif kind in ("win", "tie"):
+                self.battle.won_by(parts[2]) if kind == "win" else self.battle.tied()
+                self.must_choose = False
+            else:
+                self._note(kind, parts)
+                self.battle.parse_message(parts)
+
+    def _note(self, kind: str, parts: list[str]) -> None:
+        if kind == "move":
+            self._previous[parts[2][:2] + parts[2][3:]] = _move(parts[3], self.gen)
+        elif kind == "teamsize" and parts[2] != self.name:
+            self._opponents = int(parts[3])
+        elif kind in ("-start", "-end") and name_word(parts[3]) == "lightscreen":
+            parts[3] = "Unknown"  # poke-env has no such effect, which only generation 1 puts on a Pokémon
+
+    def commit(self, choice: str) -> str:
+        self._chosen, self.must_choose = choice, False
+        return choice
+
+    def state(self) -> State:
+        battle = self.battle
+        # The request names the moves as they are now, after Transform or Mimic.
+        moves = {entry["ident"]: entry["moves"] for entry in self.request["side"]["pokemon"]}
+        own = next(ident for ident, pokemon in battle.team.items() if pokemon.active)
+        opponent = next(ident for ident, pokemon in battle.opponent_team.items() if pokemon.active)
+        bench = [ident for ident, pokemon in battle.team.items() if not (pokemon.active or pokemon.fainted)]
+        return State(
+            self.format,
+            self._pokemon(battle.team[own], moves[own]),
+            self._pokemon(battle.opponent_team[opponent], []),
+            [self._pokemon(battle.team[ident], moves[ident]) for ident in bench],
+            self._previous.get(own, NO_MOVE),
+            self._previous.get(opponent, NO_MOVE),
+            self._opponents - sum(pokemon.fainted for pokemon in battle.opponent_team.values()),
+            _latest(battle.side_conditions, "noconditions"),
+            _latest(battle.opponent_side_conditions, "noconditions"),
+            _latest(battle.weather, "noweather"),
+            self.must_choose and "forceSwitch" in self.request,
+            battle.won is True,
+            battle.won is False,
+        )
+
+    def _pokemon(self, pokemon: poke.Pokemon, moves: list[str]) -> Pokemon:
+        effects, boosts, base = pokemon.effects, pokemon.boosts, pokemon.base_stats
+        effect = min(effects, key=effects.__getitem__).name if effects else "noeffect"
+        return Pokemon(
+            pokemon.species,
+            pokemon.current_hp_fraction,
+            " ".join(kind.name for kind in pokemon.types),
+            pokemon.item or "noitem",
+            "noability" if self.gen <= 2 else pokemon.ability or "unknownability",
+            pokemon.level,
+            pokemon.status.name if pokemon.status else "nostatus",
+            "lightscreen" if effect == "UNKNOWN" and self.gen == 1 else effect,
+            [_move(name, self.gen) for name in moves],
+            *(boosts[stat] for stat in (*STATS, "accuracy", "evasion")),
+            *(base[stat] for stat in (*STATS, "hp")),
+        )
+
+    def choices(self, state: State) -> dict[int, str]:
+        """Each legal action, and how the simulator spells it."""
+        if not self.must_choose:
+            return {}
+        active = self.request.get("active", [{}])[0]
+        choices = self._moves(state, active.get("moves", []))
+        if not active.get("trapped"):
+            team = self.request["side"]["pokemon"]
+            places = {self.battle.team[entry["ident"]].species: place for place, entry in enumerate(team, 1)}
+            choices |= {MOVES + slot: f"switch {places[p.name]}" for slot, p in enumerate(bench_slots(state))}
+        choices = {action: choice for action, choice in choices.items() if choice not in self._refused}
+        if not choices:
+            raise BattleError(f"The simulator leaves no choice in {self.format}: {json.dumps(active)}")
+        return choices
+
+    def _moves(self, state: State, offered: list[dict[str, Any]]) -> dict[int, str]:
+        slots = [move.name for move in move_slots(state.player_active_pokemon)]
+        usable = {move_word(move["id"]): place for place, move in enumerate(offered, 1) if not move.get("disabled")}
+        if len(offered) == 1 and not usable.keys() & slots:
+            # Fight, Struggle or a borrowed move: every slot stands for it. Replays record recharging as action 0.
+            return dict.fromkeys(range(1 if "recharge" in usable else len(slots)), "move 1")
+        return {slot: f"move {usable[name]}" for slot, name in enumerate(slots) if name in usable}
+
+
+@cache
+def _move(name: str, gen: int) -> Move:
+    move = poke.Move(poke.Move.retrieve_id(name), gen)
+    if "priority" not in move.entry:  # the stand-ins Fight and Recharge
+        return NO_MOVE
+    return Move(move.id, move.type.name, move.category.name, move.base_power, move.accuracy, move.priority)
+
+
+def _latest(conditions: dict[Any, int], default: str) -> str:
+    return plain_word(max(conditions, key=conditions.__getitem__).name) if conditions else default

@@ -1,0 +1,140 @@
+"""The Task: which formats, teams and opponents are played, and how often each opponent is beaten."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import gin
+
+from ...data import UserError
+from ...data.dataset import Split
+from ...data.errors import import_extra
+from ...data.pokemon import Vocabulary
+from ...data.pokemon.reward import WIN_REWARD
+from ...data.ranges import NonNegative, PositiveInt
+from ..scenarios import SEEDS, Episode
+from ..task import Task
+from .install import package, program
+from .simulator import Simulator
+from .teams import load_teams
+
+SCRIPTS = ("random", "max_base_power", "heuristic")
+
+
+@gin.configurable
+class Showdown(Task):
+    """Singles battles of generations 1 to 4. docs/pokemon.md has the settings.
+
+    An opponent is one of `SCRIPTS`, or a name that `saved_runs` maps to a run's folder. A scenario's seed picks the
+    opponent and the format in turn, and draws the teams.
+    """
+
+    def __init__(
+        self,
+        battle_format: str | list[str] = "gen1randombattle",
+        teams: str | None = None,
+        opponent_teams: str | None = None,
+        train_opponents: Sequence[str] = SCRIPTS,
+        eval_opponents: Sequence[str] = SCRIPTS,
+        saved_runs: dict[str, str] | None = None,
+        max_decisions: PositiveInt = 200,
+        win_reward: NonNegative = WIN_REWARD,
+        mask_actions: bool = True,
+    ) -> None:
+        self.formats = [battle_format] if isinstance(battle_format, str) else list(battle_format)
+        self.teams, self.opponent_teams, self.saved_runs = teams, opponent_teams or teams, saved_runs or {}
+        self.train_opponents, self.eval_opponents = list(train_opponents), list(eval_opponents)
+        self.max_decisions, self.win_reward, self.mask_actions = max_decisions, win_reward, mask_actions
+        self.vocabulary = Vocabulary()
+        if not (self.formats and self.train_opponents and self.eval_opponents):
+            raise UserError("Showdown.battle_format, train_opponents and eval_opponents each need at least one entry.")
+        for name in self.saved_runs:
+            if name in (*SCRIPTS, "player") or not name.isidentifier():
+                raise UserError(f"Showdown.saved_runs cannot use the name {name!r}. Choose a word such as 'earlier'.")
+        for name in (*self.train_opponents, *self.eval_opponents):
+            if name not in (*SCRIPTS, *self.saved_runs):
+                raise UserError(
+                    f"Showdown has no opponent {name!r}. Choose from {[*SCRIPTS, *self.saved_runs]}, or name a run "
+                    "with Showdown.saved_runs = {'earlier': 'runs/earlier'}."
+                )
+
+    @cached_property
+    def lineups(self) -> dict[str, list[list[str]]]:
+        """Format -> each side's packed teams. Checked once, and sent to the workers with the task."""
+        program("node")
+        package()
+        simulator, lineups = Simulator.shared(), {}  # held, so that all checks use one process
+        for name in self.formats:
+            if _is_random(name):
+                lineups[name] = [[], []]
+            elif self.teams is None or self.opponent_teams is None:
+                raise UserError(f"{name} needs teams. Bind Showdown.teams to a folder of Showdown's export text.")
+            else:
+                lineups[name] = [load_teams(folder, name) for folder in (self.teams, self.opponent_teams)]
+        del simulator
+        if self.opponent_teams and not any(sides[0] for sides in lineups.values()):
+            raise UserError(f"{self.formats[0]} deals its own teams. Bind Showdown.battle_format, or name no teams.")
+        return lineups
+
+    def make(self, split: Split, script: str | None = None) -> Any:
+        if script not in (None, *SCRIPTS):
+            raise UserError(f"Showdown has no scripted policy '{script}'. Choose from {list(SCRIPTS)}.")
+        import_extra("poke_env", "pokemon")
+        from .env import Battles, ScriptedBattles
+
+        battles = Battles(self, self.train_opponents if split == "train" else self.eval_opponents, script)
+        return battles if self.opponents() else ScriptedBattles(battles)
+
+    def opponents(self) -> dict[str, str]:
+        playing = {*self.train_opponents, *self.eval_opponents}
+        runs = {name: folder for name, folder in self.saved_runs.items() if name in playing}
+        for folder in runs.values():
+            self.vocabulary.require_same(Path(folder).expanduser())
+        return runs
+
+    def pairing(self, seed: int, opponents: Sequence[str]) -> tuple[str, str]:
+        """The opponent and the format. Consecutive seeds go through every pair."""
+        rounds, place = divmod(seed, len(opponents))
+        return opponents[place], self.formats[rounds % len(self.formats)]
+
+    def metrics(self, episode: Episode) -> dict[str, float]:
+        return {"won": 0.0, "lost": 0.0, **super().metrics(episode)}
+
+    def summary(self, episodes: Sequence[Episode]) -> dict[str, float]:
+        """A tie, or a battle that was cut short, is not a win."""
+        results: dict[str, list[float]] = defaultdict(list)
+        for episode in episodes:
+            seed = episode.scenario.seed
+            opponents = self.train_opponents if seed in SEEDS["train"] else self.eval_opponents
+            results[self.pairing(seed, opponents)[0]].append(episode.info.get("won", 0.0))
+        figures = {}
+        for name, won in sorted(results.items()):
+            low, high = wilson_interval(sum(won), len(won))
+            rates = {"win_rate": sum(won) / len(won), "win_low": low, "win_high": high, "battles": len(won)}
+            figures |= {f"{name}_{figure}": value for figure, value in rates.items()}
+        return figures
+
+    def score(self, metrics: dict[str, float]) -> float:
+        return metrics["mean_won"]
+
+
+def wilson_interval(wins: float, battles: int, z: float = 1.959964) -> tuple[float, float]:
+    """95% by default."""
+    middle, radius = wins + z * z / 2, z * math.sqrt(wins * (battles - wins) / battles + z * z / 4)
+    return max((middle - radius) / (battles + z * z), 0.0), min((middle + radius) / (battles + z * z), 1.0)
+
+
+@cache
+def _is_random(name: str) -> bool:
+    """Refuses a format that the observation cannot describe."""
+    found = re.fullmatch("gen[1-4][a-z0-9]+", name) and Simulator.shared().call("format", format=name)
+    if not (found and found["plain"]):
+        raise UserError(
+            f"Showdown.battle_format = {name!r} is not a singles format of generations 1 to 4 with hidden teams. "
+            "Use one such as 'gen1randombattle' or 'gen3ou'."
+        )
+    return found["random"]
