@@ -40,7 +40,7 @@ setup(
     ],
     extras_require={
         "flash": ["flash-attn>=2.7"],
-        "language": ["bm25s>=0.2", "peft>=0.17", "PyStemmer>=2.2", "rapidfuzz>=3", "transformers>=5"],
+        "language": ["bm25s>=0.2", "peft>=0.17", "PyStemmer>=2.2", "rapidfuzz>=3", "transformers>=5.27"],
         "memory": ["popgym>=1.0.7"],
         "minari": ["minari[hdf5]>=0.5.3", "pillow"],
         "mujoco": ["gymnasium[mujoco]"],

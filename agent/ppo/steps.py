@@ -26,7 +26,7 @@ class Steps:
     memory a step."""
 
     def __init__(self, spans: Sequence[Span], spaces: Spaces, remembers: bool, device: torch.device) -> None:
-        batch = Batch.pack([window for window, _ in spans], spaces)
+        batch = Batch.pack([window for window, *_ in spans], spaces)
         learnt = np.concatenate([np.arange(window.start, window.stop) >= first for window, first, _ in spans])
         self.rows, self.lengths, self._remembers = batch.rows[learnt], np.array(batch.lengths), remembers
         self.rewards, self.terminated, self.known = batch.rewards[learnt], batch.terminated[learnt], batch.known[learnt]

@@ -1,6 +1,6 @@
 """PettingZoo's parallel environments, and Knights Archers Zombies among them."""
 
-from .kaz import KAZHunter, KAZView, KAZWithoutDrawing
+from .kaz import KAZFaster, KAZHunter, KAZView
 from .task import PettingZooTask
 
-__all__ = ["KAZHunter", "KAZView", "KAZWithoutDrawing", "PettingZooTask"]
+__all__ = ["KAZFaster", "KAZHunter", "KAZView", "PettingZooTask"]

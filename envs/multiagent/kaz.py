@@ -54,12 +54,14 @@ class KAZHunter:
 
 
 @gin.configurable
-class KAZWithoutDrawing(TeamWrapper):
-    """The same game, faster: v10 draws every frame even when nothing looks at it."""
+class KAZFaster(TeamWrapper):
+    """The same game, about three times as fast. It draws every frame even when nothing looks at it, and PettingZoo's
+    parallel API computes each observation twice and throws one away."""
 
     def __init__(self, env: TeamEnv) -> None:
         super().__init__(env)
         self.game = _game(env)
+        self.aec_env.last = lambda: (None,) * 5
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         result = self.env.reset(seed=seed, options=options)
