@@ -1,6 +1,8 @@
 """Every word that a battle of generations 1 to 4 can show."""
 
+import json
 from functools import cache
+from importlib import resources
 
 from ..errors import import_extra
 from .state import move_word, name_word, plain_word
@@ -41,14 +43,17 @@ ultraball upgrade waterstone waveincense whiteherb widelens wiseglasses zapplate
 def dex_words() -> list[str]:
     """In alphabetical order."""
     battle = import_extra("poke_env.battle", "pokemon")
+    static = resources.files("poke_env.data") / "static"
     words = {*MARKERS.split(), *ITEMS.split(), *(f"{kind}berry" for kind in BERRIES.split())}
     for gen in GENERATIONS:
-        data = import_extra("poke_env.data", "pokemon").GenData.from_gen(gen)
+        # Not through GenData, which also parses every generation's learnsets: that takes seconds.
+        moves, pokedex = (json.loads((static / f"{t}/gen{gen}{t}.json").read_bytes()) for t in ("moves", "pokedex"))
         words |= {f"<gen{gen}{tier}>" for tier in TIERS}
-        words |= {move_word(name) for name, move in data.moves.items() if 0 < move["num"] <= LAST_MOVE}
-        for name, species in data.pokedex.items():
+        words |= {move_word(name) for name, move in moves.items() if 0 < move["num"] <= LAST_MOVE}
+        for name, species in pokedex.items():
             if 0 < species.get("num", 0) <= LAST_SPECIES:
-                words |= {name_word(name), *map(plain_word, species["abilities"].values())}
+                words |= {name, *map(name_word, species.get("cosmeticFormes", ()))}
+                words |= {*map(plain_word, species["abilities"].values())}
     for kind in (battle.PokemonType, battle.MoveCategory, battle.Status, battle.Effect, battle.SideCondition):
         words |= {plain_word(member.name) for member in kind}
     return sorted((words | {plain_word(member.name) for member in battle.Weather}) - {""})

@@ -16,12 +16,28 @@ SKIPPED = {"", "t:", "debug", "bigerror", "-message", "-hint"}
 STATS = ("atk", "spa", "def", "spd", "spe")
 
 
+class Battle(poke.Battle):
+    """Every request repeats the whole team. Reading only what has changed halves a turn's cost in poke-env."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.entries: dict[str, dict[str, Any]] = {}  # the latest request's, by 'p1: Name'
+        self.resting: dict[str, Pokemon] = {}  # the bench as it was last described, until its entry changes
+
+    def _update_team_from_request(self, side: dict[str, Any], strict_battle_tracking: bool = False) -> None:
+        changed = [entry for entry in side["pokemon"] if entry["active"] or entry != self.entries.get(entry["ident"])]
+        for entry in changed:
+            self.entries[entry["ident"]] = entry
+            self.resting.pop(entry["ident"], None)
+        super()._update_team_from_request({**side, "pokemon": changed}, strict_battle_tracking)
+
+
 class Seat:
     """It hears only its own side's lines, so nothing that it shows can be hidden information."""
 
     def __init__(self, side: int, battle_format: str) -> None:
         self.name, self.format, self.gen = f"p{side + 1}", battle_format, int(battle_format[3])
-        self.battle = poke.Battle(f"battle-{battle_format}-0", self.name, logging.getLogger("poke-env"), self.gen)
+        self.battle = Battle(f"battle-{battle_format}-0", self.name, logging.getLogger("poke-env"), self.gen)
         self.request: dict[str, Any] = {}
         self.must_choose = False
         self.refusals = 0  # choices that met a trap or a ban that the request could not show
@@ -49,9 +65,10 @@ class Seat:
                 # A fresh request follows. Each refusal rules one choice out, so they cannot go on for ever.
                 refused, self.refusals = True, self.refusals + 1
                 self._refused.add(self._chosen)
-            elif kind in ("win", "tie"):
-                self.battle.won_by(parts[2]) if kind == "win" else self.battle.tied()
-                self.must_choose = False
+            elif kind == "win":
+                self.battle.won_by(parts[2])
+            elif kind == "tie":
+                self.battle.tied()
             else:
                 self._note(kind, parts)
                 self.battle.parse_message(parts)
@@ -71,15 +88,18 @@ class Seat:
     def state(self) -> State:
         battle = self.battle
         # The request names the moves as they are now, after Transform or Mimic.
-        moves = {entry["ident"]: entry["moves"] for entry in self.request["side"]["pokemon"]}
+        moves = {ident: entry["moves"] for ident, entry in battle.entries.items()}
         own = next(ident for ident, pokemon in battle.team.items() if pokemon.active)
         opponent = next(ident for ident, pokemon in battle.opponent_team.items() if pokemon.active)
         bench = [ident for ident, pokemon in battle.team.items() if not (pokemon.active or pokemon.fainted)]
+        for ident in bench:
+            if ident not in battle.resting:
+                battle.resting[ident] = self._pokemon(battle.team[ident], moves[ident])
         return State(
             self.format,
             self._pokemon(battle.team[own], moves[own]),
             self._pokemon(battle.opponent_team[opponent], []),
-            [self._pokemon(battle.team[ident], moves[ident]) for ident in bench],
+            [battle.resting[ident] for ident in bench],
             self._previous.get(own, NO_MOVE),
             self._previous.get(opponent, NO_MOVE),
             self._opponents - sum(pokemon.fainted for pokemon in battle.opponent_team.values()),

@@ -17,6 +17,8 @@ from .install import COMMAND, home, package, program
 
 Lines = list[list[str]]  # for each side, the lines of Showdown's protocol that it may see
 TIMEOUT = 60.0  # seconds; a call takes milliseconds
+# There is a worker on every core already, so V8's own threads only cost. A turn's garbage dies in the larger nursery.
+NODE_FLAGS = ("--single-threaded", "--min-semi-space-size=16")
 
 
 class BattleError(Exception):
@@ -29,8 +31,7 @@ class _Died(Exception):
 
 class _Node:
     def __init__(self) -> None:
-        # V8's background threads cost more CPU than they save, and there is a worker on every core already.
-        command = [program("node"), "--single-threaded-gc", Path(__file__).with_name("bridge.js"), package()]
+        command = [program("node"), *NODE_FLAGS, Path(__file__).with_name("bridge.js"), package()]
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._errors)
         self.stop = weakref.finalize(self, _stop, self.process, self._errors)
