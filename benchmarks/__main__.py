@@ -11,11 +11,12 @@ from .acting import acting
 from .collection import collection, startup
 from .compiled import compiled
 from .gpu import gpu
+from .ppo import ppo
 from .sampling import growth, sampling
 from .updates import profile, updates
 
 USUAL = {part.__name__: part for part in (updates, profile, acting, sampling, growth, collection, startup)}
-PARTS = USUAL | {"compiled": compiled, "gpu": gpu}
+PARTS = USUAL | {"compiled": compiled, "gpu": gpu, "ppo": ppo}
 
 
 def processor() -> str:
@@ -27,7 +28,7 @@ def processor() -> str:
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
 @click.option("--repeats", type=click.IntRange(1), default=7, show_default=True)
 def main(parts: tuple[str, ...], repeats: int) -> None:
-    """Measures PARTS, on one thread: all but 'compiled' and 'gpu' by default. Use a quiet machine."""
+    """Measures PARTS, on one thread: all but 'compiled', 'gpu' and 'ppo' by default. Use a quiet machine."""
     if "gpu" not in parts:
         os.environ["ACCELERATE_USE_CPU"] = "true"
     elif len(parts) > 1 or not torch.cuda.is_available():
@@ -40,7 +41,7 @@ def main(parts: tuple[str, ...], repeats: int) -> None:
         for number, (name, row) in enumerate(PARTS[part](repeats)):
             if number == 0:
                 click.echo(f"\n| {part} | {' | '.join(row)} |\n|{'---|' * (len(row) + 1)}")
-            click.echo(f"| {name} | {' | '.join(f'{v:,.0f}' if v >= 20 else f'{v:.2f}' for v in row.values())} |")
+            click.echo(f"| {name} | {' | '.join(f'{v:,.0f}' if v >= 100 else f'{v:.3g}' for v in row.values())} |")
 
 
 main()

@@ -23,6 +23,10 @@ FIGURES: dict[str, tuple[list[str], float | None]] = {
     "tmaze-no-memory": (["tmaze", *NO_MEMORY], None),
     "bandit": (["bandit"], 12.5),  # 1.25 times the 10 that any policy without feedback expects
     "bandit-no-memory": (["bandit", *NO_MEMORY, "-b", "FFTstepEncoder.hide_rl2s = True"], None),
+    "ppo-cartpole": (["ppo", "--env", "CartPole-v1"], 475),
+    "ppo-pendulum": (["ppo", "--env", "Pendulum-v1"], -200),
+    "kaz-ppo-fast": (["kaz_ppo_fast"], None),  # its target is a length
+    "kaz-offline-to-online": (["kaz_offline_to_online"], 20),
 }
 
 
@@ -36,8 +40,11 @@ def measure(arguments: list[str], folder: Path) -> dict[str, Any]:
     if status:
         raise click.ClickException(f"The run in {folder} failed.")
     phases = json.loads((folder / "summary.json").read_text())["phases"]
+    phases = {name: phase for name, phase in phases.items() if "heldout" in phase}
     return {
         "heldout": {name: phase["heldout"]["mean_return"] for name, phase in phases.items()},
+        "length": list(phases.values())[-1]["heldout"]["mean_length"],
+        "env_steps": list(phases.values())[-1]["env_steps"],
         "wall_seconds": round(time.perf_counter() - started),
         "cpu_seconds": round(usage.ru_utime + usage.ru_stime),
         "peak_mb": round(usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)),

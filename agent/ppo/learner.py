@@ -87,7 +87,7 @@ class PPO(Learner):
         if self._epoch < setup.start_learning_at_epoch or not setup.updates_per_epoch:
             return
         if spans:
-            yield from self._improve(self._steps(spans), optim)
+            yield from self._improve(self.pack(spans), optim)
         elif not setup.collects and setup.dataset.steps():
             self._set_training()
             for _ in range(setup.updates_per_epoch):
@@ -101,7 +101,7 @@ class PPO(Learner):
     def _set_training(self) -> None:
         set_training(self.actor, self.value, *(part for trunk in self._trunks() for part in trunk.children()))
 
-    def _steps(self, spans: Sequence[Span]) -> Steps:
+    def pack(self, spans: Sequence[Span]) -> Steps:
         return Steps(spans, self.setup.spaces, self._block is not None, self.setup.device)
 
     def _heads(
@@ -198,7 +198,7 @@ class PPO(Learner):
 
     def _cloning_loss(self, windows: Sequence[Window], metrics: Metrics) -> Loss:
         """The values learn the data's returns too, so that fine-tuning does not start from noise."""
-        steps = self._steps([Span(window, window.start) for window in windows])
+        steps = self.pack([Span(window, window.start) for window in windows])
         rows, lengths = self._convert(steps.rows), tuple(steps.lengths.tolist())
         policy, raw = self._heads(steps.inputs, lengths)
         actions = raw.new_zeros(len(raw), steps.actions.shape[1]).index_copy_(0, rows, self._convert(steps.actions))

@@ -168,3 +168,22 @@ class Judged(GymTask):
 
     def score(self, metrics):
         return next(self.scores)
+
+
+@gin.configurable
+class Steady(gym.Env):
+    """Pays 1 at every step, and stops after five."""
+
+    observation_space, action_space = Box(-1, 1, (1,)), Discrete(2)
+
+    def __init__(self, ending="truncated"):
+        self.ending = ending
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.time += 1
+        ends = (self.time == 5 and self.ending == kind for kind in ("terminated", "truncated"))
+        return np.zeros(1, np.float32), 1.0, *ends, {}

@@ -64,3 +64,11 @@ def contents(folder):
 
 def stored(folder):
     return list(OfflineDataset(str(folder)).trajectories())
+
+
+TINY_PPO = Path(__file__).with_name("tiny_ppo.gin")
+RELAY = ["import toy_teams", "Experiment.task = @PettingZooTask()", "PettingZooTask.env_id = @Relay"]
+
+
+def run_ppo(folder, *bindings):
+    return train(TINY_PPO, bindings, folder)["phases"]
