@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -74,6 +75,8 @@ class Setup:
     critic_loss_weight: float = 10.0
     local_time_optimizer: bool = False
     collects: bool = True  # whether the learner's own experience is to be expected
+    group_size: int = 1  # whole episodes of each scenario in an epoch
+    seed: int = 0  # the run's, for chance that all ranks must share
     device: torch.device = torch.device("cpu")
     autocast: Callable[[], AbstractContextManager[Any]] = lambda: torch.autocast("cpu", enabled=False)
 
@@ -113,6 +116,9 @@ class Learner(nn.Module):
     def adapt(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         """Stored weights, renamed or completed to suit this learner's settings."""
         return weights
+
+    def export(self, folder: Path) -> None:
+        """Writes the weights in the formats of other libraries, if there are any. `folder` does not exist yet."""
 
     def progress(self) -> dict[str, Any]:
         """Counters of this phase, as JSON, that a resumed run gives back to `resume`."""

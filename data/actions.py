@@ -6,12 +6,18 @@ import numpy as np
 from gymnasium import spaces
 
 from .errors import UserError
+from .text import TEXT, is_text
+
+RANDOM_CHARACTERS = 16
 
 
 class ActionCodec:
-    """Encodes choices as one-hot vectors laid end to end, bits as 0 or 1, and a Box as [-1, 1]."""
+    """Encodes choices as one-hot vectors laid end to end, bits as 0 or 1, and a Box as [-1, 1].
 
-    kind: Literal["discrete", "multi_discrete", "multi_binary", "continuous"]
+    Text has no vector: its width is 0, and a policy gives the strings themselves, (N,), to `decode`.
+    """
+
+    kind: Literal["discrete", "multi_discrete", "multi_binary", "continuous", "text"]
 
     def __init__(self, space: spaces.Space) -> None:
         self.space = space
@@ -39,14 +45,18 @@ class ActionCodec:
             self.kind = "continuous"
             self.width = self._low.size
             self._middle, self._radius = (self._high + self._low) / 2, (self._high - self._low) / 2
+        elif isinstance(space, spaces.Text):
+            self.kind, self.width, self.dtype = "text", 0, TEXT
         else:
             raise UserError(
-                f"The action space {space} is not supported. Use Discrete, MultiDiscrete, MultiBinary or Box; "
+                f"The action space {space} is not supported. Use Discrete, MultiDiscrete, MultiBinary, Box or Text; "
                 "a gymnasium ActionWrapper can map one of them to yours."
             )
 
     def encode(self, actions: np.ndarray) -> np.ndarray:
         """(N, *shape) in the environment's units -> (N, width) float32. The actions must lie in the space."""
+        if self.kind == "text":
+            return np.zeros((len(actions), 0), np.float32)
         flat = actions.reshape(len(actions), int(np.prod(self.shape)))
         if self.sizes:
             encoded = np.zeros((len(flat), self.width), np.float32)
@@ -58,6 +68,8 @@ class ActionCodec:
 
     def decode(self, encoded: np.ndarray) -> np.ndarray:
         """(N, width) -> (N, *shape) in the environment's units and dtype, always inside the space."""
+        if self.kind == "text":
+            return encoded.copy() if is_text(encoded) else np.zeros(len(encoded), TEXT)
         if self.sizes:
             choices = [encoded[:, at : at + n].argmax(1) for at, n in zip(self._columns, self.sizes, strict=True)]
             flat = np.stack(choices, 1) + self._start
@@ -71,6 +83,10 @@ class ActionCodec:
 
     def random(self, rng: np.random.Generator, count: int, illegal: np.ndarray | None = None) -> np.ndarray:
         """Uniform legal actions, encoded: (count, width). `illegal` is (count, width), True where forbidden."""
+        if self.kind == "text":
+            assert isinstance(self.space, spaces.Text)
+            length = min(max(RANDOM_CHARACTERS, self.space.min_length), self.space.max_length)
+            return np.array(["".join(row) for row in rng.choice(self.space.character_list, (count, length))], TEXT)
         draws = rng.random((count, self.width))
         if self.kind == "continuous":
             return (2 * draws - 1).astype(np.float32)

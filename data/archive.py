@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .spill import DiskRows, Spill
+from .text import bytes_of
 from .trajectory import Trajectory
 
 BLOCK_BYTES = 2**22
@@ -67,7 +68,7 @@ class Archive:
                 self._blocks.append(_Block(waiting, spill))
                 waiting, size = [], 0
             waiting.append(t)
-            size += t.actions.nbytes + sum(array.nbytes for array in t.observations.values())
+            size += t.actions.nbytes + sum(map(bytes_of, t.observations.values()))
         if waiting:
             self._blocks.append(_Block(waiting, spill))
         counts = [len(block.labels) for block in self._blocks]

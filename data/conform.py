@@ -10,6 +10,7 @@ from .errors import UserError
 from .record import Record
 from .spaces import Spaces
 from .survey import is_one_hot, layout, stored_bounds
+from .text import is_text
 from .trajectory import Trajectory
 
 ROUNDING = 1e-3  # of a bound's distance from the middle; covers a trip through float16
@@ -25,6 +26,10 @@ def conform(record: Record, spaces: Spaces) -> Trajectory:
     try:
         if t.observations.keys() != spaces.leaves.keys():
             raise _Misfit(f"its observations have the keys {sorted(t.observations)}, not {list(spaces.leaves)}")
+        if is_text(t.actions) != spaces.text:
+            raise _Misfit("one is text, and the other numbers")
+        if spaces.text:
+            return t
         observations = {key: _observation(record, key, spaces) for key in spaces.leaves}
         if record.spaces and not _same_actions(record, record.spaces.actions, spaces.actions):
             rescale = record.spaces.actions.kind == spaces.actions.kind == "continuous"

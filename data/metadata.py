@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-VERSION = 1
+VERSION = 2  # 2 added text
 
 
 class Metadata(BaseModel):

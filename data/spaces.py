@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from .actions import ActionCodec
 from .errors import UserError
+from .text import TEXT, FreeText, as_text
 
 BARE = "observation"
 ILLEGAL = "illegal_actions"
@@ -23,6 +24,7 @@ class Spaces:
 
     A bare space has the key 'observation'; the parts of a Dict or Tuple have their path, joined by dots ('arm.0').
     Floats become float32. 'action_mask' (True: legal) becomes its negation, 'illegal_actions'.
+    A task is either all arrays or all `text`.
     """
 
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
@@ -35,6 +37,12 @@ class Spaces:
             if key in self.leaves:
                 raise UserError(f"Two parts of the observation space {observation_space} are both '{key}'. Rename one.")
             self.leaves[key], self._paths[key] = leaf, path
+        self.text = self.actions.kind == "text"
+        if any(isinstance(leaf, spaces.Text) != self.text for leaf in self.leaves.values()):
+            raise UserError(
+                f"Text mixed with numbers is not supported ({self}). With a gymnasium wrapper, make the actions and "
+                "every part of the observations Text, or none of them."
+            )
         self.dtypes = {key: _stored_dtype(key, leaf) for key, leaf in self.leaves.items()}
         self.shapes = {key: tuple(leaf.shape or ()) for key, leaf in self.leaves.items()}
         if ILLEGAL in self.leaves and (not self.actions.sizes or self.shapes[ILLEGAL] != (self.actions.width,)):
@@ -46,6 +54,8 @@ class Spaces:
     @property
     def inputs(self) -> dict[str, spaces.Space]:
         """What an encoder sees: every key but the action mask, in sorted order."""
+        if self.text:
+            raise UserError("This task is text, which no encoder reads. Bind Experiment.agent_type = @LanguageAgent.")
         return {key: leaf for key, leaf in self.leaves.items() if key != ILLEGAL}
 
     @property
@@ -61,7 +71,7 @@ class Spaces:
                 value = observation
                 for part in path:
                     value = value[part]
-                array = np.array(value, self.dtypes[key])
+                array = as_text(value) if self.text else np.array(value, self.dtypes[key])
             except (LookupError, TypeError, ValueError) as error:
                 raise UserError(f"The observation does not fit {self.observation_space}: {error!r}") from error
             if array.shape != self.shapes[key]:
@@ -88,16 +98,18 @@ def _leaves(space: spaces.Space, path: Path) -> Iterator[tuple[Path, spaces.Spac
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for name, part in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
             yield from _leaves(part, (*path, name))
-    elif isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+    elif isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary | spaces.Text):
         yield path, space
     else:
         raise UserError(
-            f"The observation '{_key(path)}' is {space}, which is not supported. Use Box, Discrete, MultiDiscrete "
-            "or MultiBinary, alone or inside Dict and Tuple."
+            f"The observation '{_key(path)}' is {space}, which is not supported. Use Box, Discrete, MultiDiscrete, "
+            "MultiBinary or Text, alone or inside Dict and Tuple."
         )
 
 
 def _stored_dtype(key: str, leaf: spaces.Space) -> np.dtype:
+    if isinstance(leaf, spaces.Text):
+        return TEXT
     dtype = np.dtype(bool if key == ILLEGAL else leaf.dtype)
     return np.dtype(np.float32) if dtype.kind == "f" else dtype
 
@@ -107,6 +119,10 @@ def _describe(space: spaces.Space) -> dict[str, Any]:
         return {"type": "Dict", "parts": {name: _describe(part) for name, part in space.spaces.items()}}
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "parts": [_describe(part) for part in space.spaces]}
+    if isinstance(space, FreeText):
+        return {"type": "FreeText"}
+    if isinstance(space, spaces.Text):
+        return {"type": "Text", "lengths": [space.min_length, space.max_length], "charset": space.characters}
     unusual = {} if space.dtype == np.int64 else {"dtype": str(space.dtype)}
     if isinstance(space, spaces.Discrete):
         return {"type": "Discrete", "n": int(space.n), "start": int(space.start), **unusual}
@@ -126,6 +142,10 @@ def _build(description: dict[str, Any]) -> spaces.Space:
             return spaces.Dict({name: _build(part) for name, part in parts.items()})
         case {"type": "Tuple", "parts": parts}:
             return spaces.Tuple([_build(part) for part in parts])
+        case {"type": "FreeText"}:
+            return FreeText()
+        case {"type": "Text", "lengths": [shortest, longest], "charset": charset}:
+            return spaces.Text(longest, min_length=shortest, charset=charset)
         case {"type": "Discrete", "n": n, "start": start, **unusual}:
             return spaces.Discrete(n, start=start, **unusual)
         case {"type": "MultiDiscrete", "nvec": nvec, "start": start, **unusual}:

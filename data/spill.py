@@ -4,12 +4,14 @@ import math
 import os
 import tempfile
 import weakref
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .errors import UserError
+from .text import TEXT, bytes_of, is_text
 
 GB = 2**30
 SEGMENT_BYTES = 2**26
@@ -60,6 +62,22 @@ class DiskRows:
         return np.asarray(rows.reshape(self.shape), dtype)
 
 
+class DiskText(DiskRows):
+    """Strings in UTF-8, end to end. `edges` (N + 1,) are their places in the file."""
+
+    def __init__(self, segment: _Segment, edges: np.ndarray) -> None:
+        super().__init__(segment, int(edges[0]), (len(edges) - 1,), TEXT)
+        self._edges = edges
+
+    def part(self, start: int, stop: int) -> "DiskText":
+        return DiskText(self._segment, self._edges[start : stop + 1])
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        edges = (self._edges - self._offset).tolist()
+        data = np.fromfile(self._segment.path, np.uint8, edges[-1], offset=self._offset).tobytes()
+        return np.array([data[a:b].decode() for a, b in pairwise(edges)], dtype or TEXT)
+
+
 class Spill:
     """One dataset's memory budget."""
 
@@ -70,7 +88,7 @@ class Spill:
     def keep(self, observations: dict[str, np.ndarray], other_bytes: int) -> dict[str, Any]:
         """The observations, or stand-ins if they do not fit. `other_bytes` stay in memory either way."""
         self._room -= other_bytes
-        size = sum(array.nbytes for array in observations.values())
+        size = sum(map(bytes_of, observations.values()))
         if size > self._room:
             return {key: self._write(array) for key, array in observations.items()}
         self._room -= size
@@ -78,19 +96,22 @@ class Spill:
 
     def release(self, observations: dict[str, Any], other_bytes: int) -> None:
         """Undoes `keep`, given what it returned."""
-        self._room += other_bytes + sum(array.nbytes for array in observations.values())
+        self._room += other_bytes + sum(map(bytes_of, observations.values()))
 
     def _write(self, array: np.ndarray) -> DiskRows:
+        parts = [text.encode() for text in array] if is_text(array) else [np.ascontiguousarray(array).data]
         try:
             if self._segment is None or self._segment.size >= SEGMENT_BYTES:
                 self._segment = _Segment(self._folder)
             with open(self._segment.path, "ab") as file:
-                file.write(np.ascontiguousarray(array).data)
+                sizes = [file.write(part) for part in parts]
         except OSError as error:
             raise UserError(
                 f"{self._folder}: cannot hold the data past the memory cap ({error}). Free some disk space, or "
                 "raise the dataset's memory_cap_gb."
             ) from error
-        rows = DiskRows(self._segment, self._segment.size, array.shape, array.dtype)
-        self._segment.size += array.nbytes
-        return rows
+        start = self._segment.size
+        self._segment.size += sum(sizes)
+        if is_text(array):
+            return DiskText(self._segment, np.cumsum([start, *sizes]))
+        return DiskRows(self._segment, start, array.shape, array.dtype)

@@ -8,6 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sp
 from .errors import UserError
 from .record import Record
 from .spaces import BARE, ILLEGAL, Spaces
+from .text import FreeText, is_text
 from .validation import LARGEST
 
 MOST_CHOICES = 100_000  # a larger integer is far more likely an id or a fault than an action
@@ -62,6 +63,8 @@ class Survey(Tally):
                 f"{record.where} has {layout(record)}, but {first.where} has {layout(first)}. "
                 "Keep one task's data in one dataset."
             )
+        if is_text(actions):
+            return
         for key, array in t.observations.items():  # JSON may write a whole episode's floats as integers
             self._dtypes[key] = np.promote_types(self._dtypes.get(key, array.dtype), array.dtype)
         if len(actions) and not self._stated:
@@ -72,10 +75,12 @@ class Survey(Tally):
     def spaces(self) -> Spaces | None:
         if self._stated or not self._first:
             return self._stated
+        t, text = self._first.trajectory, is_text(self._first.trajectory.actions)
         parts: dict[str, Space] = {
-            key: _box(array.shape[1:], self._dtypes[key]) for key, array in self._first.trajectory.observations.items()
+            key: FreeText() if text else _box(array.shape[1:], self._dtypes[key])
+            for key, array in t.observations.items()
         }
-        action_space = self._action_space(self._first)
+        action_space = FreeText() if text else self._action_space(self._first)
         try:
             return Spaces(parts[BARE] if list(parts) == [BARE] else Dict(parts), action_space)
         except UserError as error:
@@ -132,13 +137,15 @@ def layout(record: Record) -> str:
     if record.spaces:
         return str(record.spaces)
     t = record.trajectory
+    if is_text(t.actions):
+        return f"text observations {sorted(t.observations)} and text actions"
     parts = ", ".join(f"'{key}' {array.shape[1:]} {array.dtype}" for key, array in t.observations.items())
     span = f"from {t.actions.min():g} to {t.actions.max():g}"
     return f"observations {parts}, actions {t.actions.shape[1:]} {t.actions.dtype} {span}"
 
 
-def _sizes(record: Record) -> dict[str, int]:
-    return {key: array[0].size for key, array in record.trajectory.observations.items()}
+def _sizes(record: Record) -> dict[str, int | None]:
+    return {key: None if is_text(array) else array[0].size for key, array in record.trajectory.observations.items()}
 
 
 def _box(shape: tuple[int, ...], dtype: np.dtype) -> Box:

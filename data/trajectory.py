@@ -14,7 +14,7 @@ class Trajectory:
     """T consecutive steps of one agent: an episode, or a piece of one. Neither flag set means a fragment.
 
     observations  key -> (T + 1, ...), keyed as by `Spaces.flatten`; the last row is the true final observation
-    actions       (T, *action shape), in the environment's units
+    actions       (T, *action shape), in the environment's units. Text, here and above, is one string per row.
     rewards       (T,) float32, raw
     action_known  (T,) bool, or None if all are known. An unknown action's row holds any member of the space.
     first_step    the index of the first observation in its episode

@@ -7,6 +7,7 @@ import numpy as np
 
 from .errors import UserError
 from .spaces import BARE, ILLEGAL, LEGAL
+from .text import as_text, is_text
 
 LARGEST = 1e15  # normalisers sum squares in float32, which ends at 3e38
 
@@ -50,6 +51,20 @@ def finite(where: str, field: str, values: Any, first_row: int = 0) -> np.ndarra
     return array
 
 
+def numbers_or_text(where: str, field: str, values: Any, first_row: int = 0) -> np.ndarray:
+    """As `finite`, but one string per row will also do."""
+    if isinstance(values, np.ndarray):
+        text = values.dtype.kind in "TU" and values.ndim == 1
+    else:
+        text = isinstance(values, list) and bool(values) and isinstance(values[0], str)
+    if not text:
+        return finite(where, field, values, first_row)
+    try:
+        return as_text(values)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"{where}: '{field}' is not all text ({error}). Store one string per step.") from error
+
+
 def column(where: str, field: str, array: np.ndarray) -> np.ndarray:
     """(N,) or (N, 1) -> (N,)."""
     if array.size != len(array):
@@ -80,7 +95,7 @@ def validated(
 ) -> dict[str, Any]:
     """The fields of a Trajectory, from T steps with T or T + 1 observations."""
     rewards = column(where, "rewards", finite(where, "rewards", rewards, first_row)).astype(np.float32)
-    actions = finite(where, "actions", actions, first_row)
+    actions = numbers_or_text(where, "actions", actions, first_row)
     known = None if action_known is None else flags(where, "action_known", action_known)
     extras = {name: rows_of(where, name, values) for name, values in (extras or {}).items()}
     if first_rl2 is not None:
@@ -92,10 +107,15 @@ def validated(
 
     flat = {}
     for key, values in leaves(observations):
-        array = finite(where, field_name(key), values, first_row)
+        array = numbers_or_text(where, field_name(key), values, first_row)
         if key in flat:
             raise UserError(f"{where}: two parts of the observations are both '{key}'. Rename one.")
         flat[ILLEGAL if key == LEGAL else key] = array == 0 if key == LEGAL else array
+    if any(is_text(array) != is_text(actions) for array in flat.values()):
+        raise UserError(
+            f"{where}: of the observations and actions, some are text and some numbers. Store numbers, one row per "
+            "step; or for a language model, text in all of them."
+        )
     counts = {len(array) for array in flat.values()}
     if counts not in ({steps}, {steps + 1}):
         raise UserError(

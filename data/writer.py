@@ -14,6 +14,7 @@ from .readers.native import EXTRA
 from .record import Record
 from .spaces import Spaces
 from .survey import Survey
+from .text import STORED, is_text, to_bytes
 from .trajectory import Trajectory
 
 
@@ -49,6 +50,7 @@ def save_record(path: Path, record: Record, spaces: Spaces, compress: bool = Fal
         encoded[~t.action_known] = 0
     first_rl2 = np.zeros(spaces.rl2_width) if t.first_rl2 is None else t.first_rl2
     metadata = Metadata(
+        version=2 if spaces.text else 1,  # the oldest that can hold it
         spaces=record.spaces.to_json() if record.spaces else None,
         terminated=t.terminated,
         truncated=t.truncated,
@@ -72,6 +74,8 @@ def save_record(path: Path, record: Record, spaces: Spaces, compress: bool = Fal
         **({} if t.action_known is None else {"action_known": t.action_known}),
         **{EXTRA + name: array for name, array in t.extras.items()},
     }
+    for name in [name for name, array in arrays.items() if is_text(array)]:
+        arrays[STORED + name] = to_bytes(arrays.pop(name))
     unfinished = path.with_name(f".{path.name}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -11,9 +11,9 @@ from .metamon import (
 )
 from .moments import InputNorm
 from .slots import SlotTstepEncoder
-from .traj import FFTrajEncoder, GRUTrajEncoder, TrajEncoder
+from .traj import FFTrajEncoder, GRUTrajEncoder, IdentityTrajEncoder, TrajEncoder
 from .transformer import TformerTrajEncoder
-from .tstep import FFTstepEncoder, TstepEncoder
+from .tstep import FFTstepEncoder, MLPTstepEncoder, TstepEncoder
 
 __all__ = [
     "CNNTstepEncoder",
@@ -21,7 +21,9 @@ __all__ = [
     "FFTstepEncoder",
     "FlashAttention",
     "GRUTrajEncoder",
+    "IdentityTrajEncoder",
     "InputNorm",
+    "MLPTstepEncoder",
     "MetamonTstepEncoder",
     "MultiModalEmbedding",
     "SlotTstepEncoder",

@@ -25,6 +25,7 @@ class Step(NamedTuple):
     truncated: bool = False
     info: dict[str, float] = {}
     action: Any = None  # what a script did instead
+    text: dict[str, str] | None = None  # the observation, if it is text, which has no size to share memory for
 
 
 class Failure(NamedTuple):
@@ -61,7 +62,9 @@ def observation_bytes(spaces: Spaces, count: int) -> int:
 
 
 def observation_arrays(spaces: Spaces, count: int, memory: Any) -> dict[str, np.ndarray]:
-    """key -> (count, ...), as views of `memory`."""
+    """key -> (count, ...), as views of `memory`. Text is private to each process."""
+    if spaces.text:
+        return {key: np.zeros(count, dtype) for key, dtype in spaces.dtypes.items()}
     starts = np.cumsum([0, *_sizes(spaces, count)])
     return {
         key: np.ndarray((count, *shape), spaces.dtypes[key], memory, start)
@@ -125,11 +128,16 @@ class Host:
             if np.size(reward) != 1:
                 raise UserError(f"The reward must be one number, but has shape {np.shape(reward)}.")
             reward = np.asarray(reward).item()
+        text = None
         if observation is not None or not self.task.agents:
-            for key, value in self.spaces.flatten(observation).items():
+            flat: dict[str, Any] = self.spaces.flatten(observation)
+            if self.spaces.text:
+                flat = text = {key: value.item() for key, value in flat.items()}
+            for key, value in flat.items():
                 self.observations[key][slot] = value
         action = info.get(SCRIPTED_ACTION) if self.script else None
-        return Step(float(reward), bool(terminated), bool(truncated), numbers_in(info) if info else {}, action)  # pyright: ignore
+        numbers = numbers_in(info) if info else {}
+        return Step(float(reward), bool(terminated), bool(truncated), numbers, action, text)  # pyright: ignore
 
     def close(self) -> None:
         while self._envs:

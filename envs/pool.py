@@ -19,7 +19,7 @@ import numpy as np
 
 from ..data import Spaces, UserError
 from ..data.dataset import Split
-from .host import Answers, Commands, Failure, Host, observation_arrays, observation_bytes
+from .host import Answers, Commands, Failure, Host, Step, observation_arrays, observation_bytes
 from .task import Task
 
 Binding = tuple[str, str, tuple[str, ...]]  # a configurable's full name, a gin line for it, modules that the line needs
@@ -104,7 +104,7 @@ class AsyncPool:
         bindings: Sequence[Binding] = (),
     ) -> None:
         self.size, self.timeout, self.agents, self._seats = size, timeout, task.agents, task.seats
-        slots = size * task.seats
+        slots, self._text = size * task.seats, spaces.text
         try:
             work = cloudpickle.dumps((task, split, script, spaces, slots))
         except (pickle.PicklingError, TypeError) as error:
@@ -135,6 +135,9 @@ class AsyncPool:
                 self.workers[number] = Worker(self._greeting, self._memory.fileno())
                 reply = dict.fromkeys(range(number * seats, self.size * seats, count * seats), Failure(reply))
             answers.update(reply)
+        for slot, answer in answers.items() if self._text else ():
+            for key, text in (answer.text or {}).items() if isinstance(answer, Step) else ():
+                self.observations[key][slot] = text
         return dict(sorted(answers.items()))
 
     def close(self) -> None:

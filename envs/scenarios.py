@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -64,3 +64,18 @@ class FixedScenarios(Scenarios):
 
     def next(self) -> Scenario | None:
         return next(self._remaining, None)
+
+
+class GroupedScenarios(Scenarios):
+    """The next `groups` scenarios of `source`, each `size` times, so that its episodes can be compared."""
+
+    def __init__(self, source: Scenarios, groups: int, size: int) -> None:
+        drawn = filter(None, (source.next() for _ in range(groups)))
+        self._source = source
+        self._remaining = (replace(each, group=group) for group, each in enumerate(drawn) for _ in range(size))
+
+    def next(self) -> Scenario | None:
+        return next(self._remaining, None)
+
+    def observe(self, episode: Episode) -> None:
+        self._source.observe(episode)

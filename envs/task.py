@@ -76,6 +76,10 @@ class Task(ABC):
         """An evaluation's figures that are no mean of `metrics`, such as an interval."""
         return {}
 
+    def fingerprints(self) -> dict[str, str]:
+        """Path -> digest of each file that the task reads, so that a run can tell when one has changed."""
+        return {}
+
     def score(self, metrics: dict[str, float]) -> float | None:
         """Ranks checkpoints by their dev metrics, higher first. None rejects one."""
         return metrics["mean_return"]

@@ -52,7 +52,7 @@ class VectorPool:
         self._waiting = self._waiting - restarted
         for index, observation in enumerate(iterate(self.env.observation_space, observations)):
             for key, value in self.spaces.flatten(observation).items():
-                self.observations[key][index] = value
+                self.observations[key][index, ...] = value
         return dict(sorted(answers.items()))
 
     def close(self) -> None:

@@ -6,7 +6,7 @@ import gin
 import numpy as np
 import torch
 
-from ..agent.learner import Policy
+from ..agent.learner import Learner, Policy
 from ..data import Spaces, Timesteps, UserError
 from .experiment import Experiment
 from .folder import RunFolder
@@ -36,7 +36,8 @@ class TrainedPolicy:
     def act(self, observation: Any, reward: float = 0.0, greedy: bool = False) -> Any:
         """The environment's observation, and its reward for the previous action -> an action in its space."""
         observations = {key: value[None] for key, value in self._spaces.flatten(observation).items()}
-        if not (np.isfinite(reward) and all(np.isfinite(value).all() for value in observations.values())):
+        numbers = () if self._spaces.text else observations.values()
+        if not (np.isfinite(reward) and all(np.isfinite(value).all() for value in numbers)):
             raise UserError(f"The observation or reward at step {self._time} is NaN or infinite.")
         self._rl2[0, 0] = reward if self._time else 0.0
         steps = Timesteps.of(observations, self._rl2, np.array([self._time]))
@@ -48,11 +49,7 @@ class TrainedPolicy:
         return actions[0].item() if codec.kind == "discrete" else actions[0]
 
 
-def load_policy(run: PathLike, checkpoint: str | None = None, seed: int | None = None) -> TrainedPolicy:
-    """A run's selected checkpoint, or another, on the CPU. Needs neither its environment nor its data.
-
-    `seed` fixes the sampled actions. A run's config.gin is code: load only runs that you trust.
-    """
+def load_learner(run: PathLike, checkpoint: str | None = None) -> tuple[Learner, Spaces]:
     folder = RunFolder(run)
     phase, stored = folder.find(checkpoint)
     config = Request(bindings=ACTING_ONLY).load(folder)
@@ -60,5 +57,14 @@ def load_policy(run: PathLike, checkpoint: str | None = None, seed: int | None =
     with config.active(), gin.config_scope([phase]), torch.random.fork_rng(devices=[]):
         learner = Experiment().make_learner(spaces)
     load_weights(learner, stored.weights(), str(stored.path))
+    return learner, spaces
+
+
+def load_policy(run: PathLike, checkpoint: str | None = None, seed: int | None = None) -> TrainedPolicy:
+    """A run's selected checkpoint, or another, on the CPU. Needs neither its environment nor its data.
+
+    `seed` fixes the sampled actions. A run's config.gin is code: load only runs that you trust.
+    """
+    learner, spaces = load_learner(run, checkpoint)
     seed = int(np.random.default_rng().integers(2**63)) if seed is None else seed
     return TrainedPolicy(learner.policy(explore=False, seed=seed), spaces)

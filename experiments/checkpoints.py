@@ -5,6 +5,7 @@ import logging
 import re
 import shutil
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -110,6 +111,18 @@ class Checkpoints:
         except (OSError, SafetensorError) as error:
             shutil.rmtree(draft, ignore_errors=True)
             raise UserError(f"Cannot write the checkpoint {final}: {error}. The one before it is intact.") from error
+
+    def export(self, write: Callable[[Path], None]) -> None:
+        """What `write` puts in a new folder, if anything, replaces export/ beside the checkpoints."""
+        final, draft = self.folder.with_name("export"), self.folder / ".draft"
+        try:
+            shutil.rmtree(draft, ignore_errors=True)
+            write(draft)
+            if draft.exists():
+                shutil.rmtree(final, ignore_errors=True)
+                draft.rename(final)
+        except (OSError, SafetensorError) as error:
+            raise UserError(f"Cannot write {final}: {error}. Free some space, and resume the run.") from error
 
     def prune(self) -> None:
         """Keeps the newest few, and the best that each of them knows of."""

@@ -105,8 +105,9 @@ def configs() -> None:
     """List the shipped experiments."""
     from .config import shipped
 
-    for name, description in shipped().items():
-        click.echo(f"{name:<20} {description}")
+    width = max(map(len, listed := shipped()))
+    for name, description in listed.items():
+        click.echo(f"{name:<{width}}  {description}")
 
 
 @cli.command()

@@ -206,8 +206,12 @@ class Collector:
         else:
             self._due[slot] = part
 
-    def _scripted(self, slot: int, action: Any) -> np.ndarray:
+    def _scripted(self, slot: int, action: Any) -> np.ndarray | str:
         codec = self.spaces.actions
+        if self.spaces.text:
+            if not isinstance(action, str):
+                self._refuse(slot // self.seats, f"Its script chose {action!r}, which is not text.")
+            return action
         if np.shape(action) != codec.shape or not codec.space.contains(array := np.asarray(action, codec.dtype)):
             self._refuse(slot // self.seats, f"Its script chose {action!r}, which is not in {codec.space}.")
         self._rl2[slot, 1:] = codec.encode(array[None])[0]
@@ -237,7 +241,7 @@ class Collector:
         return self.pool.agents[slot % self.seats] if self.pool.agents else None
 
     def _observation(self, slot: int) -> dict[str, np.ndarray]:
-        return {key: array[slot].copy() for key, array in self._observations.items()}
+        return {key: array[slot, ...].copy() for key, array in self._observations.items()}
 
     def _finish(self, slot: int, part: Part, game: Game, terminated: bool, truncated: bool) -> Trajectory:
         recording, part.recording = part.recording, None

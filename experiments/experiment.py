@@ -36,6 +36,11 @@ class Experiment(Settings):
                 "Experiment.save_trajs_as = 'traj' writes pickles, which can run code when they are read. "
                 "Use 'npz' or 'npz-compressed'."
             )
+        if self.group_size > 1 and (self.train_scenarios_per_epoch is None or self.env_mode == "already_vectorized"):
+            raise UserError(
+                "Experiment.group_size repeats whole scenarios, so it needs train_scenarios_per_epoch, and env_mode = "
+                "'async' or 'sync'."
+            )
         if self.task is None and (default := GymTask()).env_id is not None:
             self.task = default
         self.data: Dataset = MixtureOfDatasets() if self.dataset is None else self.dataset
@@ -62,7 +67,7 @@ class Experiment(Settings):
         if self.collects:
             raise UserError(
                 "There is no environment to collect in. Give --env; or train on the data alone, with the config "
-                "'offline' or Experiment.train_timesteps_per_epoch = 0."
+                "'offline' or Experiment.train_timesteps_per_epoch = 0 (and train_scenarios_per_epoch = None)."
             )
         return spaces
 
@@ -83,7 +88,7 @@ class Experiment(Settings):
         compress, hold_out = self.save_trajs_as == "npz-compressed", self.task is None
         return Storage(spaces, buffer, scratch, self.dset_max_size, may_delete, compress, writes, hold_out, cache)
 
-    def make_learner(self, spaces: Spaces, engine: Engine | None = None) -> Learner:
+    def make_learner(self, spaces: Spaces, engine: Engine | None = None, seed: int = 0) -> Learner:
         """Without an engine: on the CPU, in float32."""
         setup = Setup(
             spaces,
@@ -98,6 +103,8 @@ class Experiment(Settings):
             self.critic_loss_weight,
             self.local_time_optimizer,
             self.collects and self.script is None,
+            self.group_size,
+            seed,
         )
         if engine:
             setup = replace(setup, device=engine.device, autocast=engine.autocast)

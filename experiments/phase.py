@@ -19,6 +19,7 @@ from ..agent.policy import RandomPolicy
 from ..data import Trajectory, UserError
 from ..data.dataset import Split
 from ..envs.pool import Binding
+from ..envs.scenarios import GroupedScenarios
 from .checkpoints import Checkpoint, checkpoint_name
 from .collector import Collector
 from .engine import Engine
@@ -48,7 +49,7 @@ class Phase:
         self.name, self.settings, self.context, self.engine = name, experiment, context, context.engine
         self.task, self.dataset, self.spaces = experiment.task, experiment.data, experiment.find_spaces()
         torch.manual_seed(context.seed)  # the same first weights on every rank
-        self.learner = experiment.make_learner(self.spaces, self.engine)
+        self.learner = experiment.make_learner(self.spaces, self.engine, context.seed)
         self.optim = experiment.make_optim(self.learner, self.engine)
         self.checkpoints = context.folder.checkpoints(name)
         self.scenarios = self.task.scenarios("train") if self.task else None
@@ -156,7 +157,11 @@ class Phase:
             return [], {}
         collector = self._collector("train", settings.task_script)
         policy = self._policy(settings.script is not None, "train", int(self._rng.integers(2**63)))
-        rollout = collector.run(policy, self.scenarios, settings.train_timesteps_per_epoch, settings.greedy(True))
+        scenarios, steps = self.scenarios, settings.train_timesteps_per_epoch
+        if settings.train_scenarios_per_epoch:
+            share = len(range(self.engine.rank, settings.train_scenarios_per_epoch, self.engine.ranks))
+            scenarios, steps = GroupedScenarios(scenarios, share, settings.group_size), None
+        rollout = collector.run(policy, scenarios, steps, settings.greedy(True))
         if epoch + 1 == settings.epochs or (epoch + 1) % (settings.force_reset_train_envs_every or np.inf) == 0:
             rollout.trajectories += collector.abandon()
         elif self.learner.on_policy:
@@ -242,7 +247,9 @@ class Phase:
             summary["stopped"] = stopped
         if progress.episodes:
             summary["train"] = {"episodes": progress.episodes, "mean_return": progress.total_return / progress.episodes}
+        load_weights(self.learner, selected.weights(), str(selected.path))
+        if self.engine.writes:
+            self.checkpoints.export(self.learner.export)
         if self.settings.score_heldout:
-            load_weights(self.learner, selected.weights(), str(selected.path))
             summary["heldout"] = self._score("heldout", self.settings.heldout_episodes)
         return summary

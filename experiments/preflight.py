@@ -15,6 +15,7 @@ from ..agent.learner import Learner
 from ..agent.policy import RandomPolicy
 from ..data import Batch, Spaces, Timesteps, Trajectory, UserError, Window
 from ..data.spaces import ILLEGAL
+from ..data.text import as_text
 from .config import Config
 from .experiment import Experiment
 from .phase import Context
@@ -35,6 +36,9 @@ class Findings:
 def made_up_episode(spaces: Spaces, steps: int = 4) -> Trajectory:
     observations, rng = {}, np.random.default_rng(0)
     for key, leaf in spaces.leaves.items():
+        if spaces.text:
+            observations[key] = as_text([f"text {step}" for step in range(steps + 1)])
+            continue
         if isinstance(leaf, Box):  # whose own `sample` overflows where "no bound" is written as the largest float
             samples = np.clip(rng.normal(size=(steps + 1, *leaf.shape)), leaf.low, leaf.high)
         else:
@@ -57,10 +61,13 @@ def rehearse(learner: Learner, experiment: Experiment, spaces: Spaces, context: 
     except (RuntimeError, LookupError, TypeError, ValueError) as error:
         library = str(Path(torch.__file__).parent)
         frame = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(library)][-1]
-        raise UserError(
-            f"A trial pass through the networks failed at {frame.filename}, line {frame.lineno}: {error!r}\n"
-            f"An encoder gets one row per step, shaped as in {spaces.inputs}, and rl2 of width {spaces.rl2_width}."
-        ) from error
+        cause = f"A trial pass through the networks failed at {frame.filename}, line {frame.lineno}: {error!r}"
+        if not spaces.text:
+            cause += (
+                f"\nAn encoder gets one row per step, shaped as in {spaces.inputs}, and rl2 of width "
+                f"{spaces.rl2_width}."
+            )
+        raise UserError(cause) from error
 
 
 def try_environment(experiment: Experiment, spaces: Spaces, context: Context) -> None:
@@ -91,6 +98,7 @@ def preflight(
                 experiment.storage(spaces, folder.scratch / "none", folder.scratch, False, context.cache)
             )
             findings.fingerprints |= experiment.data.fingerprints()
+            findings.fingerprints |= experiment.task.fingerprints() if experiment.task else {}
             has_experience |= experiment.collects
             if experiment.learns and not (has_experience or experiment.data.steps()):
                 raise UserError(

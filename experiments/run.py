@@ -167,15 +167,17 @@ def _check_epochs(run: Run, folder: RunFolder) -> None:
         if not (over or latest):
             raise UserError(f"The phase '{name}' of {folder.path} has lost its checkpoints. Give another --dir.")
         done = latest.state["progress"]["epoch"] if latest else finished[name]["epochs"]
-        wanted = experiment_of(name).epochs
+        experiment = experiment_of(name)
+        wanted, stopped = experiment.epochs, over and finished[name].get("stopped")
         if wanted < done:
             raise UserError(
                 f"The phase '{name}' has run {done} epochs already, more than Experiment.epochs = {wanted}."
             )
-        if wanted > done and name != begun[-1]:
+        if wanted > done and name != begun[-1] and not experiment.criteria.met(stopped or {}):
             raise UserError(
                 f"The phase '{name}' ended at epoch {done} and the next has begun, so it cannot go on to {wanted}. "
-                f"Extend the last one only (-b '{begun[-1]}/Experiment.epochs = N'), or give another --dir."
+                f"Extend the last one only (-b '{begun[-1]}/Experiment.{'stop = ...' if stopped else 'epochs = N'}'), "
+                "or give another --dir."
             )
 
 
@@ -198,8 +200,9 @@ def _reopen(run: Run, folder: RunFolder) -> dict[str, Any]:
     """The summary, less the last phase begun if that has more to do: more epochs, or a damaged checkpoint's again."""
     summary = folder.summary()
     for name in _begun(run, folder)[-1:]:
-        latest = folder.checkpoints(name).latest()
-        if latest and latest.state["progress"]["epoch"] != experiment_of(name).epochs:
+        latest, experiment = folder.checkpoints(name).latest(), experiment_of(name)
+        progress = latest and latest.state["progress"]
+        if progress and progress["epoch"] != experiment.epochs and not experiment.criteria.met(progress["stopped"]):
             summary["phases"].pop(name, None)
     return summary
 

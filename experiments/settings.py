@@ -37,6 +37,8 @@ class Settings:
     # The schedule
     epochs: Count = 1000
     train_timesteps_per_epoch: Count = 1000
+    train_scenarios_per_epoch: PositiveInt | None = None  # played to their ends, in place of a number of steps
+    group_size: PositiveInt = 1  # episodes of each of those
     train_batches_per_epoch: Count = 1000
     start_learning_at_epoch: Count = 0
     start_collecting_at_epoch: Count = 0
@@ -104,7 +106,8 @@ class Settings:
 
     @property
     def collects(self) -> bool:
-        return self.train_timesteps_per_epoch > 0 and self.start_collecting_at_epoch < self.epochs
+        amount = self.train_scenarios_per_epoch or self.train_timesteps_per_epoch
+        return amount > 0 and self.start_collecting_at_epoch < self.epochs
 
     @property
     def learns(self) -> bool:

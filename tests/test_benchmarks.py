@@ -6,6 +6,7 @@ import torch
 from benchmarks.acting import CONTEXT, ROWS, stepping
 from benchmarks.gpu import gpu
 from benchmarks.plain import PlainAgent
+from benchmarks.ppo import ours, theirs
 from benchmarks.workloads import CONTINUOUS, DISCRETE, SIZES, OneBatch, Size, make_agent, updating
 from ginrl.experiments.engine import Engine
 
@@ -40,3 +41,9 @@ def test_the_gpu_benchmark_runs_on_any_device():
     rows = dict(gpu(1, TINY, matmul_scale=0))
     assert {"full, bf16, sdpa", "ragged, bf16, sdpa"} <= rows.keys()
     assert all(value > 0 for row in rows.values() for value in row.values())
+
+
+def test_both_sides_of_the_ppo_benchmark_report_a_first_rollout_s_return(monkeypatch):
+    pytest.importorskip("stable_baselines3")
+    monkeypatch.setattr("benchmarks.ppo.STEPS", 64)
+    assert [ours(0, 1), theirs(0, 1)] == pytest.approx([21, 21], abs=6)  # a random policy's

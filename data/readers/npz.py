@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..text import STORED, from_bytes
 from .reading import ZIP_ERRORS, Damaged, Reading, parsing, pickled
 
 # numpy parses a header as a Python literal.
@@ -57,7 +58,7 @@ class Arrays:
         self._path, self._archive = path, archive
         self._infos = {info.filename[:-4]: info for info in archive.infolist() if info.filename.endswith(".npy")}
         reading.check_size(path, sum(info.file_size for info in self._infos.values()))
-        self.names = list(self._infos)
+        self.names = [name.removeprefix(STORED) for name in self._infos]
 
     def __getitem__(self, name: str) -> Member:
         if name not in self._infos:
@@ -65,7 +66,10 @@ class Arrays:
         return Member(self._path, self._archive, self._infos[name])
 
     def load(self, name: str) -> np.ndarray:
-        return self[name][()]
+        if STORED + name not in self._infos:
+            return self[name][()]
+        with parsing(self._path, ValueError, RecursionError):
+            return from_bytes(self[STORED + name][()])
 
     def with_prefix(self, prefix: str) -> dict[str, np.ndarray]:
         return {name.removeprefix(prefix): self.load(name) for name in self.names if name.startswith(prefix)}

@@ -10,7 +10,6 @@ from ...data.pokemon import State, battle_spaces, observe, reward
 from ...data.pokemon.actions import ACTIONS
 from ..wrappers import SCRIPTED_ACTION
 from .match import Match
-from .scripts import PLAYERS
 from .simulator import Simulator
 from .task import Showdown
 
@@ -26,7 +25,7 @@ class Battles:
 
     def __init__(self, task: Showdown, opponents: Sequence[str], script: str | None = None) -> None:
         self.task, self.opponents, self.script = task, opponents, script
-        self.possible_agents = [PLAYER, *dict.fromkeys(name for name in opponents if name not in PLAYERS)]
+        self.possible_agents = [PLAYER, *task.saved_runs]
         self._spaces, self._teams = battle_spaces(task.vocabulary), task.lineups
         self._simulator: Simulator | None = None
         self._rng = np.random.default_rng()
@@ -46,7 +45,7 @@ class Battles:
         self._simulator = self._simulator or Simulator.shared()
         self._end()
         self.match = Match(self._simulator, battle_format, self._teams[battle_format], seed)
-        self._agents = {0: PLAYER} | ({} if self._opponent in PLAYERS else {1: self._opponent})
+        self._agents = {0: PLAYER} | ({1: self._opponent} if self._opponent in self.task.saved_runs else {})
         self._shown: dict[int, State] = {}
         self._decisions = 0
         observations, *_, infos = self._results(self.match)

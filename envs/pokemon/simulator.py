@@ -16,7 +16,6 @@ from ...data import UserError
 from .install import COMMAND, home, package, program
 
 Lines = list[list[str]]  # for each side, the lines of Showdown's protocol that it may see
-TIMEOUT = 60.0  # seconds; a call takes milliseconds
 # There is a worker on every core already, so V8's own threads only cost. A turn's garbage dies in the larger nursery.
 NODE_FLAGS = ("--single-threaded", "--min-semi-space-size=16")
 
@@ -30,6 +29,8 @@ class _Died(Exception):
 
 
 class _Node:
+    timeout = 60.0  # seconds; a call takes milliseconds
+
     def __init__(self) -> None:
         command = [program("node"), *NODE_FLAGS, Path(__file__).with_name("bridge.js"), package()]
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
@@ -48,8 +49,8 @@ class _Node:
         waiting = select.poll()
         waiting.register(source, select.POLLIN)
         while not reply.endswith(b"\n"):
-            if not waiting.poll(1000 * TIMEOUT):
-                raise _Died(f"no answer for {TIMEOUT:g} s")
+            if not waiting.poll(1000 * self.timeout):
+                raise _Died(f"no answer for {self.timeout:g} s")
             if not (part := os.read(source.fileno(), 2**16)):
                 raise _Died(self._last_words())
             reply += part

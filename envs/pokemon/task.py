@@ -10,7 +10,7 @@ from typing import Any
 
 import gin
 
-from ...data import UserError
+from ...data import Spaces, UserError
 from ...data.dataset import Split
 from ...data.errors import import_extra
 from ...data.pokemon import Vocabulary
@@ -55,6 +55,8 @@ class Showdown(Task):
         for name in self.saved_runs:
             if name in (*SCRIPTS, "player") or not name.isidentifier():
                 raise UserError(f"Showdown.saved_runs cannot use the name {name!r}. Choose a word such as 'earlier'.")
+            if name not in (*self.train_opponents, *self.eval_opponents):
+                raise UserError(f"Nobody plays the saved run {name!r}. Add it to Showdown.train_opponents.")
         for name in (*self.train_opponents, *self.eval_opponents):
             if name not in (*SCRIPTS, *self.saved_runs):
                 raise UserError(
@@ -89,12 +91,13 @@ class Showdown(Task):
         battles = Battles(self, self.train_opponents if split == "train" else self.eval_opponents, script)
         return battles if self.opponents() else ScriptedBattles(battles)
 
-    def opponents(self) -> dict[str, str]:
-        playing = {*self.train_opponents, *self.eval_opponents}
-        runs = {name: folder for name, folder in self.saved_runs.items() if name in playing}
-        for folder in runs.values():
+    def spaces(self, script: str | None = None, vector: bool = False) -> Spaces:
+        for folder in self.saved_runs.values():
             self.vocabulary.require_same(Path(folder).expanduser())
-        return runs
+        return super().spaces(script, vector)
+
+    def opponents(self) -> dict[str, str]:
+        return self.saved_runs
 
     def pairing(self, seed: int, opponents: Sequence[str]) -> tuple[str, str]:
         """The opponent and the format. Consecutive seeds go through every pair."""

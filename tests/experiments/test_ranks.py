@@ -6,7 +6,7 @@ import socket
 
 import pytest
 import torch
-from toy_ranks import learn
+from toy_ranks import learn, learn_ppo
 from toy_runs import TINY, differing, flags, python, records, stored
 
 from ginrl.data import UserError
@@ -51,6 +51,13 @@ def test_two_unequal_halves_give_the_whole_batch_s_gradient_and_statistics(ranks
 def test_the_ranks_weights_stay_identical(ranks):
     assert ranks[0]["updates"] == 50 and differing(ranks[0]["first"], ranks[0]["last"])
     assert not differing(ranks[0]["last"], ranks[1]["last"])
+
+
+def test_ppo_on_two_ranks_makes_the_updates_of_one(ranks):
+    engine = Engine()
+    engine.device = torch.device("cpu")
+    assert ranks[0]["ppo"]["updates"] == 6 and not differing(ranks[0]["ppo"], ranks[1]["ppo"])
+    torch.testing.assert_close(ranks[0]["ppo"], learn_ppo(engine), rtol=1e-3, atol=1e-4)
 
 
 def test_each_rank_collects_its_own_episodes_and_only_the_first_writes(ranks, out):

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from toy_envs import Cue
-from toy_runs import TINY, run
+from toy_runs import RELAY, TINY, TINY_PPO, run
 
 from ginrl.agent.policy import RandomPolicy
 from ginrl.data import Batch, Storage, Window
@@ -40,9 +40,23 @@ def learn(engine, share, folder, updates):
     return seen | {"last": agent.state_dict(), "ranks": engine.ranks}
 
 
+def learn_ppo(engine):
+    """The weights after the updates on one rollout, which every rank has whole, and the KL weight."""
+    with Request([TINY_PPO], [*RELAY, "MLPTstepEncoder.normalize_inputs = True", "PPO.kl_coeff = 0.2"]).load().active():
+        torch.manual_seed(0)
+        experiment = Experiment()
+        spaces = experiment.find_spaces()
+        ppo = experiment.make_learner(spaces, engine)
+        with experiment.collector("train", spaces, (), piece_length=lambda: 99) as collector:
+            fresh = collector.run(ppo.policy(True, 6), FixedScenarios(map(Scenario, range(2)))).trajectories
+    ppo.begin_epoch(0, np.random.default_rng(engine.rank))
+    updates = len(list(ppo.learn(fresh, experiment.make_optim(ppo, engine))))
+    return {**ppo.state_dict(), "updates": torch.tensor(updates), "kl_weight": torch.tensor(ppo.kl_weight)}
+
+
 if __name__ == "__main__":
     out, engine, written = Path(sys.argv[1]), Engine(), []
-    seen = learn(engine, slice(2 * engine.rank, 2 * engine.rank + 2), out, 50)
+    seen = learn(engine, slice(2 * engine.rank, 2 * engine.rank + 2), out, 50) | {"ppo": learn_ppo(engine)}
 
     def note_writes(event, arguments):
         writing = event == "open" and set(arguments[1] or "") & set("wax+")

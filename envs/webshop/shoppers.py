@@ -1,0 +1,64 @@
+"""Scripted shoppers. They read the goal and the page from the environment, and act through it like any policy."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from .env import WebShop
+from .pages import BUY, NEXT
+from .scoring import similarity
+
+CARE = 0.25
+
+
+def _click(label: str) -> str:
+    return f"click[{label.lower()}]"
+
+
+def oracle(env: WebShop) -> Iterator[str]:
+    """Searches for the title of the goal's product, pages to it, picks the goal's options and buys."""
+    goal = env.goal
+    yield f"search[{(goal.product.title.strip() or goal.instruction).lower()}]"
+    while goal.product not in env.page.listed:
+        yield _click(NEXT)
+    yield _click(goal.product.asin)
+    offered = [value for values in goal.product.options.values() for value in values]
+    for name, value in goal.options:
+        if name is None and offered and value not in offered:  # people spelt the values their own way
+            value = max(offered, key=lambda each, wanted=value: similarity(each, wanted))
+        yield _click(value)
+    yield _click(BUY)
+
+
+def careless(env: WebShop) -> Iterator[str]:
+    """Searches for the kind of product. Then it heeds the goal in one choice of four, and in the others takes the
+    first on offer or, as often, any. So its likeliest choice does not depend on the goal."""
+    goal, rng = env.goal, env.np_random
+
+    def choose(offered: Sequence[str], wanted: str | None) -> str:
+        if rng.random() < CARE and wanted is not None and wanted in offered:
+            return _click(wanted)
+        return _click(offered[0 if rng.random() < 0.5 else rng.integers(len(offered))])
+
+    yield f"search[{goal.product.query}]"
+    while not env.page.listed:
+        yield f"search[{goal.instruction.lower()}]"
+    yield choose([product.asin for product in env.page.listed], goal.product.asin)
+    for name, values in env.page.item.options.items():
+        yield choose(values, dict(goal.options).get(name))
+    yield _click(BUY)
+
+
+SHOPPERS = {"oracle": oracle, "careless": careless}
+
+
+class Shopper:
+    """Plays one of SHOPPERS, from its start in each episode."""
+
+    def __init__(self, env: WebShop, name: str) -> None:
+        self.env, self.plan = env, SHOPPERS[name]
+        self._actions = self.plan(env)
+
+    def __call__(self, observation: Any) -> str:
+        if self.env.steps == 0:
+            self._actions = self.plan(self.env)
+        return next(self._actions, "")

@@ -1,0 +1,241 @@
+from dataclasses import replace
+from functools import partial
+
+import gin
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Discrete
+from toy_language import NARROW, WORDS, Farm
+from toy_runs import differing
+
+from ginrl.agent.language import ChannelNoise, LanguageAgent, LoRA, PretrainedModel, RandomModel
+from ginrl.agent.language.generation import generate
+from ginrl.agent.language.rows import played_rows
+from ginrl.data import Spaces, UserError
+from ginrl.envs import GymTask, Scenario
+from ginrl.envs.scenarios import FixedScenarios
+from ginrl.experiments import Experiment
+from ginrl.experiments.engine import Engine
+
+LOUD = partial(ChannelNoise, sigma=0.5, warmup_steps=0, alpha=1.0)
+MODEL = partial(RandomModel, WORDS, config=NARROW | {"initializer_range": 0.2, "attention_dropout": 0.5})
+GPT2 = partial(RandomModel, WORDS, "gpt2", {"n_embd": 16, "n_layer": 1, "n_head": 2})
+
+
+class Trial:
+    """A tiny agent whose adapter is not zero, and a step's worth of its episodes with rewards that differ."""
+
+    def __init__(self, precision="no", **settings):
+        torch.manual_seed(0)
+        defaults = {"model_type": MODEL, "lora_type": partial(LoRA, 4, 4), "noise_type": LOUD}
+        agent_type = partial(LanguageAgent, max_prompt_tokens=99, max_response_tokens=6, **defaults | settings)
+        self.experiment = Experiment(
+            task=GymTask(Farm),
+            agent_type=agent_type,
+            train_scenarios_per_epoch=3,
+            group_size=4,
+            env_mode="sync",
+            batch_size=12,
+            learning_rate=1e-2,
+            lr_warmup_steps=0,
+        )
+        self.spaces, engine = self.experiment.find_spaces(), Engine(precision)
+        self.agent = self.experiment.make_learner(self.spaces, engine)
+        self.optim = self.experiment.make_optim(self.agent, engine)
+        for name, weight in self.agent.state_dict().items():
+            if "lora_B" in name:
+                weight.normal_(0, 0.1)
+
+    def play(self, explore=True):
+        with self.experiment.collector("train", self.spaces, (), piece_length=lambda: 99) as collector:
+            scenarios = FixedScenarios(map(Scenario, [0, 1, 2] * 4))
+            episodes = collector.run(self.agent.policy(explore), scenarios).trajectories
+        return [replace(t, rewards=t.rewards + (n % 2) * (t.scenario > 0)) for n, t in enumerate(episodes)]
+
+    def rows(self):
+        return played_rows(self.play(), self.agent.chat, self.agent.algorithm)
+
+    def step(self):
+        return list(self.agent.learn(self.play(), self.optim))
+
+    def weights(self):
+        return {name: value.clone() for name, value in self.agent.state_dict().items()}
+
+
+def test_cached_batches_generate_what_transformers_does_row_by_row():
+    network = Trial().agent.network
+    prompts = [[5, 6, 7, 8, 1], [9, 1], [5, 6, 7, 8, 1], [10, 3, 1], [7], [6, 6, 4]]
+    stops = [int(generate(network, prompts, [], 6, 1.0, None, 9).tokens[1, 2])]
+    replies = generate(network, prompts, stops, 6, 1.0, None, 5)
+    assert len(set(replies.lengths)) > 1
+    for prompt, tokens, length in zip(prompts, replies.tokens, replies.lengths, strict=True):
+        inputs = torch.tensor([prompt], device=network.device)
+        expected = network.model.generate(inputs, max_new_tokens=6, do_sample=False, eos_token_id=stops)
+        assert tokens[:length].tolist() == expected[0, len(prompt) :].tolist()
+
+
+@pytest.mark.parametrize("settings", [{}, {"temperature": 0.7, "gradient_checkpointing": True}, {"lora_type": None}])
+def test_the_ratio_is_one_before_each_steps_first_update_and_only_under_its_noise(settings):
+    trial = Trial(**settings)
+    for _ in range(2):
+        first, second = trial.step()
+        assert first["ratio_error"] < 1e-5 and second["ratio_error"] > 1e-2 and second["noise_std"] > 0.05
+    rows = trial.rows()
+    loss, sums = trial.agent.losses.gigpo(rows)
+    assert sums["ratio_error"] / loss.count > 1e-2
+
+
+def test_gains_scale_the_channels_of_the_base_and_of_the_adapter():
+    agent, row = Trial().agent, ([[5, 6, 1]], [[3, 8, 4]], 1.0)
+    with agent.network.perturbed(gains := agent.gains()):
+        found = agent.network(*row)
+    for name, weight in agent.state_dict().items():
+        if "down_proj" in name and "lora_B" not in name:
+            weight *= gains[int(name.split(".")[3])]
+    assert found.shape == (3, len(agent.chat.tokenizer))  # logits at the response's tokens only
+    torch.testing.assert_close(found, agent.network(*row))
+
+
+@pytest.mark.parametrize("checkpointing", [False, True])
+def test_sensitivity_equals_a_loop_of_single_rows(checkpointing):
+    trial = Trial(micro_batch_size=5, gradient_checkpointing=checkpointing)
+    agent, rows = trial.agent, trial.rows()
+    rows[0], rows[1] = rows[0]._replace(advantage=0.0), rows[1]._replace(response=[])
+    gains, parameters = agent.gains(), list(trial.optim.parameters.values())
+    trial.step()  # so that ρ is not 1
+    squares, mean = torch.zeros_like(gains), 0
+    for row in filter(lambda row: row.response, rows):
+        with agent.network.perturbed(own := gains.clone().requires_grad_()):
+            log_ratio = agent.losses.log_probs([row], 1.0)[0] - torch.tensor(row.log_probs).to(gains)
+            loss = agent.algorithm.surrogate(log_ratio, torch.tensor(row.advantage)).mean()
+            of_gains, *of_weights = torch.autograd.grad(loss, [own, *parameters])
+        squares += of_gains**2 / len(rows)
+        mean += torch.cat([part.flatten() for part in of_weights]) / len(rows)
+    before = trial.weights()
+    sensitivity, squared_norm = agent.losses.sensitivity(rows, gains, trial.optim)
+    assert squares.min() > 0
+    torch.testing.assert_close(sensitivity, squares, rtol=1e-3, atol=0)
+    torch.testing.assert_close(squared_norm, mean.square().sum(), rtol=1e-4, atol=0)
+    assert all(p.grad is None for p in parameters) and not differing(before, trial.weights())
+
+
+def test_neither_micro_batches_nor_checkpointing_change_the_result():
+    gin.bind_parameter("GiGPO.kl_coeff", 0.1)
+    results = []
+    for settings in ({"micro_batch_size": 99}, {"micro_batch_size": 1}, {"gradient_checkpointing": True}):
+        trial, calls = Trial(**settings), []
+        trial.agent.network.model.model.layers[0].mlp.register_forward_pre_hook(lambda *_, c=calls: c.append(1))
+        loss = trial.agent.losses.gigpo(trial.rows()[:1])[0]
+        calls.clear()
+        loss.total.backward()
+        assert len(calls) == ("gradient_checkpointing" in settings)
+        results.append((trial.step(), trial.weights()))
+    assert results[0][0][0]["kl"] > 0
+    for result in results[1:]:
+        torch.testing.assert_close(result, results[0], rtol=1e-3, atol=1e-4)
+
+
+def test_base_weights_never_change_and_zero_sigma_is_no_noise():
+    ends = []
+    for noise in (None, partial(LOUD, sigma=0.0), LOUD):
+        trial = Trial(noise_type=noise)
+        before = trial.weights()
+        trial.step(), trial.step()
+        changed = differing(before, trial.weights())
+        assert {name for name in before if name.startswith("adapter.")} <= changed
+        assert any(name.startswith("base.") for name in before) and not any(n.startswith("base.") for n in changed)
+        ends.append({name: value for name, value in trial.weights().items() if not name.startswith("noise.")})
+    assert not differing(ends[0], ends[1]) and differing(ends[0], ends[2])
+
+
+def test_validation_is_clean_and_leaves_the_training_gains():
+    noisy, clean = Trial(), Trial(noise_type=None, temperature=0.4)
+
+    def log_probs(trial, explore):
+        return np.concatenate([t.extras["log_probs"] for t in trial.play(explore)])
+
+    before = log_probs(noisy, True)
+    np.testing.assert_array_equal(log_probs(noisy, False), log_probs(clean, True))
+    np.testing.assert_array_equal(log_probs(noisy, True), before)
+
+
+def test_empty_replies_are_invalid_and_equal_rewards_silence_the_next_step():
+    trial = Trial()
+    head = trial.agent.network.model.lm_head
+    head.bias = torch.nn.Parameter(torch.zeros_like(head.weight[:, 0]), requires_grad=False)
+    head.bias[trial.agent.chat.stops] = 99
+    episodes = [replace(t, rewards=0 * t.rewards) for t in trial.play()]
+    assert {(*t.actions, *t.extras["length"]) for t in episodes} == {("", "", 1, 1)}
+    last = list(trial.agent.learn(episodes, trial.optim))[-1]
+    assert (last["invalid_replies"], last["advantage_magnitude"], last["squared_gradient_norm"]) == (1, 0, 0)
+    assert last["loss"].isfinite() and (trial.agent.gains() == 1).all()
+
+
+def test_mixed_precision_learns_with_float32_adapters():
+    trial = Trial("bf16", gradient_checkpointing=True)
+    for name, weight in trial.agent.network.named_parameters():
+        weight.data = weight.data if "lora_" in name else weight.data.bfloat16()
+    computed = set()
+    for name, module in trial.agent.network.named_modules():
+        if name.endswith("lora_B.default"):
+            module.register_forward_hook(lambda _, inputs, output: computed.add(output.dtype))
+    first, last = trial.step()
+    assert computed == {torch.bfloat16}
+    assert first["ratio_error"] < 0.05 and 0 < last["squared_gradient_norm"] < torch.inf
+    assert {p.dtype for p in trial.optim.parameters.values()} == {torch.float32}
+
+
+@pytest.mark.parametrize("architecture", ["llama", "phi3", "gemma2"])
+def test_other_gated_architectures(architecture):
+    config = NARROW | {"pad_token_id": 0, "head_dim": 16, "initializer_range": 0.2}
+    trial = Trial(model_type=partial(RandomModel, WORDS, architecture, config))
+    first, last = trial.step()
+    assert first["ratio_error"] < 1e-4 and trial.agent.noise.sensitivity.all() and last["squared_gradient_norm"] > 0
+
+
+@pytest.mark.filterwarnings("ignore:fan_in_fan_out")
+def test_a_model_with_no_gated_layers_learns_only_without_noise():
+    with pytest.raises(UserError, match="GPT2LMHeadModel has none.*noise_type = None"):
+        Trial(model_type=GPT2)
+    assert Trial(model_type=GPT2, noise_type=None).step()[0]["ratio_error"] < 1e-5
+
+
+def test_a_folder_gives_a_model_that_checkpoints_leave_out_unless_it_is_unsafe_or_damaged(tmp_path):
+    Trial(lora_type=None).agent.export(tmp_path)
+    folder = tmp_path / "base"
+    load = partial(Trial, model_type=partial(PretrainedModel, str(folder)))
+    assert {name.split(".")[0] for name in load().weights()} == {"adapter", "noise"}
+    state, file = load().agent.network.model.state_dict(), folder / "model.safetensors"
+    file.write_bytes(file.read_bytes()[:-9])
+    with pytest.raises(UserError, match="cannot be loaded"):
+        load()
+    file.unlink()
+    torch.save(state, folder / "pytorch_model.bin")
+    with pytest.raises(UserError, match="safetensors"):
+        load()
+
+
+@pytest.mark.parametrize(
+    "settings, cause",
+    [
+        ({"model_type": PretrainedModel}, "PretrainedModel.name"),
+        ({"model_type": partial(RandomModel, WORDS, "nonesuch", NARROW)}, "nonesuch"),
+        ({"model_type": partial(RandomModel, WORDS, config=NARROW | {"max_position_embeddings": 64})}, "reads 64"),
+        ({"lora_type": partial(LoRA, targets=["q_proj", "k_prog"])}, "k_prog"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(settings, cause):
+    with pytest.raises(UserError, match=cause):
+        Trial(**settings)
+
+
+def test_numbers_pieces_and_lone_episodes_are_refused():
+    trial = Trial()
+    setup = trial.agent.setup
+    with pytest.raises(UserError, match="Text spaces"):
+        LanguageAgent(replace(setup, spaces=Spaces(Discrete(2), Discrete(2))))
+    with pytest.raises(UserError, match="group_size"):
+        LanguageAgent(replace(setup, group_size=1))
+    with pytest.raises(UserError, match="whole episodes"):
+        list(trial.agent.learn([replace(t, terminated=False) for t in trial.play()], trial.optim))

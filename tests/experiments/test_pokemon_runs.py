@@ -1,0 +1,92 @@
+"""Whole runs on Pokémon replays and battles."""
+
+import json
+import shutil
+
+import pytest
+from toy_battles import hold_simulator, replay, replay_name
+from toy_runs import differing, flags, stored, tensors
+
+from ginrl.data.pokemon import Vocabulary
+from ginrl.experiments import config, load_policy
+from ginrl.experiments.request import Request
+
+pytest.importorskip("poke_env", reason="needs the pokemon extra")
+SHORT = ["Experiment.epochs = 1", "Experiment.train_batches_per_epoch = 2", "Experiment.batch_size = 1"]
+SHORT += ["Experiment.max_seq_len = 2", "Experiment.score_heldout = False"]
+ON_REPLAYS = [*SHORT, "Experiment.tstep_encoder_type = @SlotTstepEncoder"]
+
+
+def values(*configs):
+    return Request(configs).load().flat()
+
+
+def test_the_reference_file_trains_on_real_replays(shared, ginrl, tmp_path):
+    reference, data = shared / "reference/metamon_operative.gin", shared / "data/pokemon/parsed"
+    done = ginrl("train", "pokemon_small_rl", reference, "--data", data, "--dir", tmp_path, *flags(*SHORT))
+    assert "Warning" not in done.err
+    changed = differing(tensors(tmp_path, 0, "pretrain"), tensors(tmp_path, 1, "pretrain"))
+    assert {"tstep_encoder.turn.tokens.table.weight", "actor.mlp.output.weight"} <= changed
+    lines = [line for line in reference.read_text().splitlines() if line and not line.startswith("#")]
+    assert len(lines) > 60 and set(lines) <= set((tmp_path / "config.gin").read_text().splitlines())
+    assert values(shared / "reference/metamon_pasted.txt") == values(reference)
+
+
+def test_our_own_file_has_the_reference_values(shared, ginrl, tmp_path):
+    ours = ginrl("check", "pokemon_small_rl", "--data", shared / "data/pokemon/parsed").out
+    (tmp_path / "ours.gin").write_text(ours)
+    assert values(shared / "reference/metamon_operative.gin").items() <= config.load([tmp_path / "ours.gin"]).flat().items()
+
+
+def test_the_reference_file_trains_cartpole_with_one_warning(shared, ginrl, tmp_path):
+    few = ["Experiment.parallel_actors = 1", "Experiment.train_timesteps_per_epoch = 40", "Experiment.dev_episodes = 1"]
+    arguments = ["--env", "CartPole-v1", "--dir", tmp_path, *flags(*SHORT, *few)]
+    done = ginrl("train", shared / "reference/metamon_operative.gin", *arguments)
+    [warning] = [line for line in (tmp_path / "log.txt").read_text().splitlines() if "WARNING" in line]
+    assert "MetamonTstepEncoder.d_model" in warning and "TransformerTurnEmbedding.dropout" in warning
+    assert json.loads((tmp_path / "summary.json").read_text())["phases"]["train"]["updates"] == 2, done.err
+    assert not (tmp_path / "vocabulary.json").exists()
+
+
+def test_a_run_keeps_its_vocabulary_and_refuses_another(ginrl, tmp_path):
+    data, run, moved = tmp_path / "data", tmp_path / "run", tmp_path / "moved"
+    data.mkdir()
+    for number in range(3):
+        (data / replay_name(number)).write_bytes(replay())
+    (tmp_path / "ours.json").write_text('{"<blank>": 0, "rattata": 1}')
+    (tmp_path / "other.json").write_text('{"<blank>": 1, "rattata": 0}')
+    ours, other = (f"Vocabulary.path = '{tmp_path / name}'" for name in ("ours.json", "other.json"))
+    ginrl("data", "convert", data, tmp_path / "converted", "-b", ours)
+    ginrl("train", "offline", "--data", data, "--dir", run, *flags(*ON_REPLAYS, ours))
+    (tmp_path / "ours.json").unlink()
+    shutil.move(run, moved)
+
+    ginrl("train", "--dir", moved, "-b", "Experiment.epochs = 2")
+    assert Vocabulary(str(moved / "vocabulary.json")).ids == {"<blank>": 0, "rattata": 1}
+    assert load_policy(moved).observation_space["text_tokens"].high.max() == 1
+    for arguments in (["--dir", moved], ["offline", "--data", data, "--init", moved, "--dir", run, *flags(*ON_REPLAYS)]):
+        assert "numbers its 2 words differently" in ginrl("train", *arguments, "-b", other, status=2).err
+    refusal = ginrl("check", "offline", "--data", tmp_path / "converted", *flags(*ON_REPLAYS), status=2).err
+    assert "written with a vocabulary of 2 words, not with the default" in refusal
+
+
+def test_pokemon_cpu_runs_its_phases_and_then_plays_itself(ginrl, tmp_path):
+    held = hold_simulator()
+    tiny = [*SHORT, "Experiment.parallel_actors = 2", "Experiment.eval_actors = 2", "Experiment.dev_episodes = 3"]
+    tiny += ["Showdown.max_decisions = 8", "Experiment.env_mode = 'sync'", "Experiment.train_timesteps_per_epoch = 8"]
+    tiny += ["demonstrate/Experiment.train_batches_per_epoch = 0", "pretrain/Experiment.train_timesteps_per_epoch = 0"]
+    ginrl("train", "pokemon_cpu", "--dir", tmp_path / "run", *flags(*tiny))
+    phases = json.loads((tmp_path / "run/summary.json").read_text())["phases"]
+    assert [(phase["env_steps"], phase["updates"]) for phase in phases.values()] == [(16, 0), (16, 2), (32, 4)]
+    assert phases["finetune"]["dev"]["heuristic_battles"] == 1
+
+    self_play = [f"Showdown.saved_runs = {{'earlier': '{tmp_path / 'run'}'}}", "Showdown.max_decisions = 200"]
+    self_play += ["Showdown.train_opponents = ['earlier', 'random']", "Showdown.eval_opponents = ['earlier']"]
+    result = json.loads(ginrl("evaluate", tmp_path / "run", "--episodes", 2, "--json", *flags(*self_play)).out)
+    assert result["earlier_battles"] == 2 and result["mean_illegal_choices"] == 0
+    assert result["earlier_win_low"] <= result["earlier_win_rate"] == result["mean_won"] <= result["earlier_win_high"]
+
+    in_workers = flags(*self_play, "Experiment.env_mode = 'async'")
+    out = ginrl("collect", tmp_path / "run", "--episodes", 4, "--out", tmp_path / "out", "--json", *in_workers).out
+    assert json.loads(out)["earlier_battles"] > 0 and held
+    assert [(battle.agent, battle.terminated) for battle in stored(tmp_path / "out")] == [("player", True)] * 4
