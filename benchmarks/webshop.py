@@ -21,7 +21,6 @@ ARMS = {"isotropic": [], "no-noise": ["LanguageAgent.noise_type = None"], "alpha
 LEAST_LIFT, MOST_CPU_SECONDS = 0.5, 600
 
 catalogue_option = click.option("--catalogue", required=True, help="The folder of WebShop's product files.")
-out_option = click.option("--out", type=click.Path(path_type=Path), default="runs/webshop", show_default=True)
 
 
 @click.group()
@@ -103,7 +102,7 @@ def column(folder: Path, name: str) -> list[Any]:
 
 @main.command()
 @click.option("--seed", "seeds", type=int, multiple=True, default=(0, 1, 2), show_default=True)
-@out_option
+@click.option("--out", type=click.Path(path_type=Path), default="runs/webshop", show_default=True)
 def learning(seeds: tuple[int, ...], out: Path) -> None:
     """webshop_tiny with and without noise. Runs that are done are not repeated. Exits 1 if one misses its target."""
     missed = False
@@ -125,26 +124,10 @@ def learning(seeds: tuple[int, ...], out: Path) -> None:
             click.echo(
                 f"{arm}, seed {seed}: heldout {before:.1%} -> {after:.1%}; sampled in training {sampled[0]:.1%} -> "
                 f"{sampled[-1]:.1%}; s mean {np.mean(stds):.3f}, largest {max(stds):.3f}; {seconds} CPU seconds"
-                + "  MISSES" * miss
+                + "  MISSES"
+                * miss
             )
     raise SystemExit(missed)
-
-
-@main.command()
-@catalogue_option
-@out_option
-def smollm(catalogue: str, out: Path) -> None:
-    """webshop_smollm, stopped after one step and resumed. Then its adapter, in plain peft."""
-    import peft
-    import torch
-
-    from ginrl.experiments import load_policy
-
-    folder, place = out / "smollm", f"WebShopTask.catalogue = {catalogue!r}"
-    for bindings in (["gigpo/Experiment.epochs = 1", "Experiment.score_heldout = False"], []):
-        click.echo(json.dumps(measure_cost(["webshop_smollm", *flags(place, *bindings)], folder)))
-    for name in ("advantage_magnitude", "invalid_replies", "ratio_error", "noise_std", "squared_gradient_norm"):
-        click.echo(f"{name}: {column(folder, f'learn/{name}')}")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-VERSION = 2  # 2 added text
+VERSION = 1
 
 
 class Metadata(BaseModel):

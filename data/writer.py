@@ -50,7 +50,6 @@ def save_record(path: Path, record: Record, spaces: Spaces, compress: bool = Fal
         encoded[~t.action_known] = 0
     first_rl2 = np.zeros(spaces.rl2_width) if t.first_rl2 is None else t.first_rl2
     metadata = Metadata(
-        version=2 if spaces.text else 1,  # the oldest that can hold it
         spaces=record.spaces.to_json() if record.spaces else None,
         terminated=t.terminated,
         truncated=t.truncated,

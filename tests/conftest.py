@@ -20,6 +20,19 @@ def shared():
     return Path(folder).resolve()
 
 
+@pytest.fixture(scope="session")
+def smollm_tokenizer():
+    from toy_language import SMOLLM
+
+    from ginrl.agent.language import PretrainedModel
+    from ginrl.data import UserError
+
+    try:
+        return PretrainedModel(SMOLLM).tokenizer()
+    except UserError as error:
+        pytest.skip(f"{SMOLLM} cannot be downloaded: {error}")
+
+
 @pytest.fixture(autouse=True)
 def clean_gin():
     yield

@@ -18,7 +18,7 @@ from .chat import Chat
 from .generation import Replies, generate
 from .gigpo import GiGPO
 from .losses import Losses, Sums
-from .models import ModelSource, PretrainedModel
+from .models import ModelSource, PretrainedModel, without_bars
 from .network import ADAPTER, LoRA, Network
 from .noise import ChannelNoise
 from .policy import LanguagePolicy
@@ -205,4 +205,5 @@ class LanguageAgent(Learner):
         return {"noise": {**asdict(self.noise), "seed": self.setup.seed, "next_std": self.noise.std}}
 
     def export(self, folder: Path) -> None:
-        self.network.export(folder, self.chat.tokenizer)
+        with without_bars():
+            self.network.export(folder, self.chat.tokenizer)

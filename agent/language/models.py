@@ -33,20 +33,28 @@ class ModelSource(ABC):
 
 
 @contextmanager
-def _loading(name: str) -> Iterator[Any]:
+def without_bars() -> Iterator[Any]:
+    """Yields transformers, which would draw a progress bar even into a log file."""
     transformers = import_extra("transformers", "language")
     shown = transformers.logging.is_progress_bar_enabled()
     transformers.logging.disable_progress_bar()
     try:
         yield transformers
-    except (OSError, ValueError, LookupError, RuntimeError, SafetensorError) as error:
-        raise UserError(
-            f"The model '{name}' cannot be loaded: {str(error).strip()[:600]}\nName a causal language model on the "
-            "Hugging Face hub, or a folder of one, with safetensors weights and no code of its own."
-        ) from error
     finally:
         if shown:
             transformers.logging.enable_progress_bar()
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[Any]:
+    with without_bars() as transformers:
+        try:
+            yield transformers
+        except (OSError, ValueError, LookupError, RuntimeError, SafetensorError) as error:
+            raise UserError(
+                f"The model '{name}' cannot be loaded: {str(error).strip()[:600]}\nName a causal language model on "
+                "the Hugging Face hub, or a folder of one, with safetensors weights and no code of its own."
+            ) from error
 
 
 def _pretrained_tokenizer(name: str, revision: str | None = None) -> Any:

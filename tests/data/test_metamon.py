@@ -58,7 +58,7 @@ def test_names_are_cleaned_sorted_and_padded():
     text, values = words(seen), numbers(seen)
     assert (len(text), len(values)) == (87, 48)
     assert " ".join(text[2:10]) == "<player> porygon2 upgrade noability normal notype perish nostatus"
-    assert text[10:26] == "<move> hiddenpower ice physical <move> tackle normal physical".split() + 2 * [
+    assert text[10:26] == ["<move>", "hiddenpower", "ice", "physical", "<move>", "tackle", "normal", "physical"] + 2 * [
         *("<move>", "<blank>", "<blank>", "<blank>")
     ]
     assert " ".join(text[26:35]) == "<switch> mrmime noitem noability <moveset> barrier psychic <blank> <blank>"
@@ -70,12 +70,12 @@ def test_names_are_cleaned_sorted_and_padded():
 @pytest.mark.parametrize(
     "after, expected",
     [
-        (dict(opponent_active_pokemon=pokemon("meowth", hp_pct=0.75, status="par")), 0.75),
-        (dict(opponent_active_pokemon=pokemon("persian", hp_pct=0.25, status="par")), 0.0),
-        (dict(player_active_pokemon=pokemon("pidgey", hp_pct=0.5), available_switches=[pokemon("rattata")]), -0.5),
-        (dict(player_active_pokemon=pokemon("pidgey"), available_switches=[]), -1.0),
-        (dict(opponent_active_pokemon=pokemon("meowth", hp_pct=0, status="fnt"), opponents_remaining=5), 2.5),
-        (dict(battle_lost=True), -100.0),
+        ({"opponent_active_pokemon": pokemon("meowth", hp_pct=0.75, status="par")}, 0.75),
+        ({"opponent_active_pokemon": pokemon("persian", hp_pct=0.25, status="par")}, 0.0),
+        ({"player_active_pokemon": pokemon("pidgey", hp_pct=0.5), "available_switches": [pokemon("rattata")]}, -0.5),
+        ({"player_active_pokemon": pokemon("pidgey"), "available_switches": []}, -1.0),
+        ({"opponent_active_pokemon": pokemon("meowth", hp_pct=0, status="fnt"), "opponents_remaining": 5}, 2.5),
+        ({"battle_lost": True}, -100.0),
     ],
 )
 def test_rewards(after, expected):

@@ -63,7 +63,7 @@ def test_text_comes_back_as_it_was_from_files_and_from_past_the_memory_cap(sourc
 def test_a_file_of_text_has_its_version_holds_no_pickle_and_converts(tmp_path):
     save_trajectory(tmp_path / "a.npz", episode())
     arrays = dict(np.load(tmp_path / "a.npz", allow_pickle=False))
-    assert json.loads(arrays["ginrl"].item())["version"] == 2
+    assert json.loads(arrays["ginrl"].item())["version"] == 1
     facts = describe(OfflineDataset(tmp_path / "a.npz"))
     assert (facts["steps"], facts["action_space"]) == (3, "FreeText()")
     assert convert(OfflineDataset(tmp_path / "a.npz"), tmp_path / "out") == facts

@@ -241,15 +241,15 @@ def test_an_illegal_team_is_named_and_harms_no_other(content, cause, tmp_path, c
 @pytest.mark.parametrize(
     "settings, cause",
     [
-        (dict(battle_format="gen9ou"), "not a singles format of generations 1 to 4"),
-        (dict(battle_format="gen1oops"), "not a singles format"),
-        (dict(battle_format="gen4doublesou"), "not a singles format"),
-        (dict(battle_format="gen1customgame"), "not a singles format"),
-        (dict(battle_format="gen1ou"), "gen1ou needs teams"),
-        (dict(battle_format="gen1ou", teams="/no/such/folder"), "no folder of teams"),
-        (dict(teams="."), "deals its own teams"),
-        (dict(eval_opponents=["heuristics"]), "no opponent 'heuristics'"),
-        (dict(saved_runs={"earlier": "."}), "Nobody plays the saved run"),
+        ({"battle_format": "gen9ou"}, "not a singles format of generations 1 to 4"),
+        ({"battle_format": "gen1oops"}, "not a singles format"),
+        ({"battle_format": "gen4doublesou"}, "not a singles format"),
+        ({"battle_format": "gen1customgame"}, "not a singles format"),
+        ({"battle_format": "gen1ou"}, "gen1ou needs teams"),
+        ({"battle_format": "gen1ou", "teams": "/no/such/folder"}, "no folder of teams"),
+        ({"teams": "."}, "deals its own teams"),
+        ({"eval_opponents": ["heuristics"]}, "no opponent 'heuristics'"),
+        ({"saved_runs": {"earlier": "."}}, "Nobody plays the saved run"),
     ],
 )
 def test_bad_settings(settings, cause):

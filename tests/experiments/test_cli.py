@@ -9,6 +9,7 @@ import gin
 import numpy as np
 import pytest
 import torch
+from toy_battles import hold_simulator
 from toy_envs import Cue, Lever
 from toy_runs import NO_ENVIRONMENT, TINY, contents, epochs_kept, flags, python, run, stored, tensors
 
@@ -31,9 +32,24 @@ def play(policy, env, seed):
             return actions, total
 
 
-@pytest.mark.parametrize("name", shipped())
+# These need other people's files, and are run in test_pokemon_runs.py and test_language_runs.py.
+NEEDY = {
+    "pokemon_small_rl": "--data",
+    "webshop_qwen": "WebShopTask.catalogue",
+    "webshop_smollm": "WebShopTask.catalogue",
+}
+
+
+@pytest.mark.parametrize("name", NEEDY)
+def test_a_shipped_config_names_the_input_that_it_lacks(name, ginrl):
+    assert NEEDY[name] in ginrl("check", name, status=2).err
+
+
+@pytest.mark.parametrize("name", sorted(shipped().keys() - NEEDY.keys()))
 def test_every_shipped_config_passes_check(name, ginrl, tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
+    if name.startswith("pokemon"):
+        hold_simulator()
     opening = " ".join(find_config(name).read_text().splitlines()[:3])
     extra = ["--env", "CartPole-v1"] if "--env" in opening else []
     if "--data" in opening:

@@ -35,7 +35,10 @@ def test_the_reference_file_trains_on_real_replays(shared, ginrl, tmp_path):
 def test_our_own_file_has_the_reference_values(shared, ginrl, tmp_path):
     ours = ginrl("check", "pokemon_small_rl", "--data", shared / "data/pokemon/parsed").out
     (tmp_path / "ours.gin").write_text(ours)
-    assert values(shared / "reference/metamon_operative.gin").items() <= config.load([tmp_path / "ours.gin"]).flat().items()
+    assert (
+        values(shared / "reference/metamon_operative.gin").items()
+        <= config.load([tmp_path / "ours.gin"]).flat().items()
+    )
 
 
 def test_the_reference_file_trains_cartpole_with_one_warning(shared, ginrl, tmp_path):
@@ -64,7 +67,10 @@ def test_a_run_keeps_its_vocabulary_and_refuses_another(ginrl, tmp_path):
     ginrl("train", "--dir", moved, "-b", "Experiment.epochs = 2")
     assert Vocabulary(str(moved / "vocabulary.json")).ids == {"<blank>": 0, "rattata": 1}
     assert load_policy(moved).observation_space["text_tokens"].high.max() == 1
-    for arguments in (["--dir", moved], ["offline", "--data", data, "--init", moved, "--dir", run, *flags(*ON_REPLAYS)]):
+    for arguments in (
+        ["--dir", moved],
+        ["offline", "--data", data, "--init", moved, "--dir", run, *flags(*ON_REPLAYS)],
+    ):
         assert "numbers its 2 words differently" in ginrl("train", *arguments, "-b", other, status=2).err
     refusal = ginrl("check", "offline", "--data", tmp_path / "converted", *flags(*ON_REPLAYS), status=2).err
     assert "written with a vocabulary of 2 words, not with the default" in refusal

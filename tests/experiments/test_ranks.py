@@ -6,7 +6,7 @@ import socket
 
 import pytest
 import torch
-from toy_ranks import learn, learn_ppo
+from toy_ranks import learn, learn_language, learn_ppo
 from toy_runs import TINY, differing, flags, python, records, stored
 
 from ginrl.data import UserError
@@ -58,6 +58,13 @@ def test_ppo_on_two_ranks_makes_the_updates_of_one(ranks):
     engine.device = torch.device("cpu")
     assert ranks[0]["ppo"]["updates"] == 6 and not differing(ranks[0]["ppo"], ranks[1]["ppo"])
     torch.testing.assert_close(ranks[0]["ppo"], learn_ppo(engine), rtol=1e-3, atol=1e-4)
+
+
+def test_a_language_agent_on_two_ranks_has_the_adapter_and_the_noise_of_one(ranks):
+    engine = Engine()
+    engine.device = torch.device("cpu")
+    assert ranks[0]["language"]["noise.sensitivity"].all() and not differing(ranks[0]["language"], ranks[1]["language"])
+    torch.testing.assert_close(ranks[0]["language"], learn_language(engine), rtol=1e-3, atol=1e-4)
 
 
 def test_each_rank_collects_its_own_episodes_and_only_the_first_writes(ranks, out):

@@ -22,23 +22,40 @@ def hold_simulator():
 
 
 def move(name, power=40, kind="NORMAL"):
-    return dict(name=name, move_type=kind, category="PHYSICAL", base_power=power, accuracy=0.9, priority=1)
+    return {
+        "name": name,
+        "move_type": kind,
+        "category": "PHYSICAL",
+        "base_power": power,
+        "accuracy": 0.9,
+        "priority": 1,
+    }
 
 
 def pokemon(name, moves=("tackle",), **changes):
-    facts = dict(hp_pct=1.0, types="normal", item="noitem", ability="noability", lvl=50, status="nostatus")
+    facts = {
+        "hp_pct": 1.0,
+        "types": "normal",
+        "item": "noitem",
+        "ability": "noability",
+        "lvl": 50,
+        "status": "nostatus",
+    }
     facts |= {f"{stat}_boost": 0 for stat in (*STATS, "accuracy", "evasion")}
     facts |= {f"base_{stat}": 51 for stat in (*STATS, "hp")}
-    return facts | dict(name=name, effect="noeffect", moves=[move(each) for each in moves]) | changes
+    return facts | {"name": name, "effect": "noeffect", "moves": [move(each) for each in moves]} | changes
 
 
 def state(**changes):
-    facts = dict(format="gen1ou", opponents_remaining=6, weather="noweather")
-    facts |= dict(player_conditions="noconditions", opponent_conditions="noconditions")
-    facts |= dict(player_prev_move=move("nomove"), opponent_prev_move=move("nomove"))
-    facts |= dict(forced_switch=False, battle_won=False, battle_lost=False)
-    facts |= dict(player_active_pokemon=pokemon("rattata", ("tackle", "bite")), available_switches=[pokemon("pidgey")])
-    return facts | dict(opponent_active_pokemon=pokemon("meowth")) | changes
+    facts = {"format": "gen1ou", "opponents_remaining": 6, "weather": "noweather"}
+    facts |= {"player_conditions": "noconditions", "opponent_conditions": "noconditions"}
+    facts |= {"player_prev_move": move("nomove"), "opponent_prev_move": move("nomove")}
+    facts |= {"forced_switch": False, "battle_won": False, "battle_lost": False}
+    facts |= {
+        "player_active_pokemon": pokemon("rattata", ("tackle", "bite")),
+        "available_switches": [pokemon("pidgey")],
+    }
+    return facts | {"opponent_active_pokemon": pokemon("meowth")} | changes
 
 
 def replay(actions=(1, -1, 4), **changes):

@@ -1,12 +1,13 @@
 """What each of two ranks runs: `toy_ranks.py OUT`. Each leaves what it saw in OUT/<rank>.pt."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 from toy_envs import Cue
-from toy_runs import RELAY, TINY, TINY_PPO, run
+from toy_runs import FARM, RELAY, TINY, TINY_PPO, run
 
 from ginrl.agent.policy import RandomPolicy
 from ginrl.data import Batch, Storage, Window
@@ -54,9 +55,24 @@ def learn_ppo(engine):
     return {**ppo.state_dict(), "updates": torch.tensor(updates), "kl_weight": torch.tensor(ppo.kl_weight)}
 
 
+def learn_language(engine):
+    """The adapter and the noise after a step on one set of episodes, which every rank has whole."""
+    with Request([FARM], ["Experiment.batch_size = 99"]).load().active():
+        torch.manual_seed(0)
+        experiment = Experiment()
+        spaces = experiment.find_spaces()
+        agent = experiment.make_learner(spaces, engine)
+        with experiment.collector("train", spaces, (), piece_length=lambda: 99) as collector:
+            fresh = collector.run(agent.policy(True), FixedScenarios(map(Scenario, [0, 1, 2] * 3))).trajectories
+    fresh = [replace(t, rewards=t.rewards + number % 2) for number, t in enumerate(fresh)]
+    list(agent.learn(fresh, experiment.make_optim(agent, engine)))
+    return {**agent.state_dict(), "gains": agent.gains()}
+
+
 if __name__ == "__main__":
     out, engine, written = Path(sys.argv[1]), Engine(), []
-    seen = learn(engine, slice(2 * engine.rank, 2 * engine.rank + 2), out, 50) | {"ppo": learn_ppo(engine)}
+    seen = learn(engine, slice(2 * engine.rank, 2 * engine.rank + 2), out, 50)
+    seen |= {"ppo": learn_ppo(engine), "language": learn_language(engine)}
 
     def note_writes(event, arguments):
         writing = event == "open" and set(arguments[1] or "") & set("wax+")

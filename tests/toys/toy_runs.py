@@ -12,6 +12,7 @@ from ginrl.data import OfflineDataset
 from ginrl.experiments import train
 
 TINY = Path(__file__).with_name("tiny.gin")
+FARM = Path(__file__).with_name("farm.gin")
 PHASES = ["Run.phases = ['first', 'second']"]
 NO_ENVIRONMENT = ["Experiment.task = None", "GymTask.env_id = None", "Experiment.train_timesteps_per_epoch = 0"]
 
