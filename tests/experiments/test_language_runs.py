@@ -140,7 +140,9 @@ def test_webshop_qwen_takes_a_step_with_a_narrow_model(catalogue, smollm_tokeniz
     short = ["Experiment.epochs = 1", "Experiment.train_scenarios_per_epoch = 2", "Experiment.dev_episodes = 2"]
     summary = train("webshop_qwen", [catalogue, *narrow, *short, "Experiment.heldout_episodes = 2"], tmp_path)
     assert (summary["phases"]["train"]["env_steps"], summary["phases"]["train"]["updates"]) == (32, 1)
-    assert column(tmp_path, "learn/noise_std") == pytest.approx([0.01]) and column(tmp_path, "learn/ratio_error")[0] < 0.02
+    assert (
+        column(tmp_path, "learn/noise_std") == pytest.approx([0.01]) and column(tmp_path, "learn/ratio_error")[0] < 0.02
+    )
     assert any("lora_B" in name for name in differing(tensors(tmp_path, 0), tensors(tmp_path, 1)))
 
 
