@@ -49,6 +49,6 @@ setup(
         "tensorboard": ["tensorboard>=2.18"],
         "video": ["gymnasium[classic-control]", "imageio[ffmpeg]"],
         "bench": ["stable-baselines3>=2.7"],
-        "dev": ["build", "hypothesis", "pyarrow", "pyright", "pytest", "ruff", "setuptools>=70"],
+        "dev": ["build", "hypothesis", "psutil", "pyarrow", "pyright", "pytest", "ruff", "setuptools>=70"],
     },
 )

@@ -5,6 +5,7 @@ import mmap
 import os
 import pickle
 import select
+import signal
 import subprocess
 import sys
 import tempfile
@@ -47,14 +48,20 @@ class SyncPool(Host):
 
 
 class Worker:
-    """The main process's end of one worker."""
+    """The main process's end of one worker.
+
+    The worker and any simulator that it starts have a process group of their own, out of Ctrl-C's reach. A shell leads
+    it, and kills it once its input ends, as it does when the main process dies. A hung worker could not do that itself.
+    """
 
     def __init__(self, greeting: Sequence[bytes], memory: int) -> None:
+        self._guard = subprocess.Popen(["/bin/sh", "-c", "read _; kill -9 0"], stdin=subprocess.PIPE, process_group=0)
         self.connection, theirs = Pipe()
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", f"{__package__}.worker", str(theirs.fileno()), str(memory)],
                 pass_fds=(theirs.fileno(), memory),
+                process_group=self._guard.pid,
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # what an environment prints must not end up in a command's JSON
                 env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", **os.environ},
@@ -84,7 +91,10 @@ class Worker:
     def stop(self, patience: float) -> int:
         self.connection.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
-            return self.process.wait(patience)
+            self.process.wait(patience)
+        if self._guard.returncode is None:  # until it is waited for, no other group can have its number
+            with self._guard:
+                os.killpg(self._guard.pid, signal.SIGKILL)
         self.process.kill()
         return self.process.wait()
 
@@ -143,6 +153,7 @@ class AsyncPool:
     def close(self) -> None:
         for worker in self.workers:
             worker.connection.close()
+        deadline = time.monotonic() + 5
         for worker in self.workers:
-            worker.stop(5.0)
+            worker.stop(max(deadline - time.monotonic(), 0))
         self._memory.close()

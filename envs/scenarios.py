@@ -44,6 +44,13 @@ class Scenarios(ABC):
     def begin_epoch(self, rng: np.random.Generator) -> None:  # noqa: B027
         """Gives the epoch's source of chance."""
 
+    def state(self) -> dict[str, Any]:
+        """What `observe` has learnt in this phase, as JSON for a checkpoint."""
+        return {}
+
+    def resume(self, state: dict[str, Any]) -> None:  # noqa: B027
+        """Takes back what `state` gave."""
+
 
 class UniformScenarios(Scenarios):
     def __init__(self, seeds: range) -> None:

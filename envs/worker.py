@@ -5,11 +5,7 @@ It is a fresh interpreter, not a fork or a multiprocessing child: it imports nei
 
 import importlib
 import mmap
-import os
-import signal
 import sys
-import threading
-import time
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -42,16 +38,7 @@ def _bind(bindings: list[Binding]) -> None:
         apply_and_look_up(selector)  # for `gin.query_parameter`, which calls nothing
 
 
-def _end_with(parent: int) -> None:
-    """An idle worker sees its socket close, but one inside a hung simulator would outlive a killed run."""
-    while os.getppid() == parent:
-        time.sleep(1)
-    os._exit(1)
-
-
 def main(socket: int, memory: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and is the main process's to handle
-    threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
     connection = Connection(socket)
     sys.path[:], bindings, scope = connection.recv()
     task, split, script, spaces, count = connection.recv()

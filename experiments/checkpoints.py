@@ -1,5 +1,6 @@
 """A phase's checkpoints: folders of safetensors and JSON that appear whole or not at all."""
 
+import copy
 import hashlib
 import logging
 import re
@@ -59,6 +60,19 @@ class Checkpoint:
         return load_file(self.path / "optimizer.safetensors")
 
 
+class Snapshot:
+    """What a checkpoint will hold: a copy in the host's memory, which further training does not change."""
+
+    def __init__(
+        self, epoch: int, weights: dict[str, Tensor], optimizer: dict[str, Tensor], state: dict[str, Any]
+    ) -> None:
+        self.epoch, self.state = epoch, copy.deepcopy(state)
+        self.files = {
+            name: {key: value.detach().to("cpu", copy=True).contiguous() for key, value in tensors.items()}
+            for name, tensors in (("weights", weights), ("optimizer", optimizer))
+        }
+
+
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -86,18 +100,16 @@ class Checkpoints:
                 logging.getLogger("ginrl").warning("%s Using the checkpoint before it.", error)
         return None
 
-    def save(self, epoch: int, weights: dict[str, Tensor], optimizer: dict[str, Tensor], state: dict[str, Any]) -> None:
+    def save(self, snapshot: Snapshot) -> None:
+        epoch, state = snapshot.epoch, snapshot.state
         final, draft = self.folder / checkpoint_name(epoch), self.folder / ".draft"
         try:
             shutil.rmtree(draft, ignore_errors=True)
             draft.mkdir(parents=True)
             digests = {}
-            for name, tensors in (("weights", weights), ("optimizer", optimizer)):
+            for name, tensors in snapshot.files.items():
                 file = draft / f"{name}.safetensors"
-                # Copies, since safetensors refuses tied weights.
-                save_file(
-                    {key: value.detach().to("cpu", copy=True).contiguous() for key, value in tensors.items()}, file
-                )
+                save_file(tensors, file)
                 digests[name] = _digest(file)
             (draft / "state.json").write_text(to_json({"format": FORMAT, "sha256": digests, **state}), encoding="utf-8")
             for path in (*draft.iterdir(), draft):

@@ -1,7 +1,6 @@
 """The `ginrl` command. Each command imports what it needs, so that `--help` and `configs` answer without torch."""
 
 import contextlib
-import signal
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,6 +11,7 @@ import click
 from ..data import UserError
 from .console import messages
 from .files import to_json
+from .signals import end_with_launcher, terminable
 
 Command = Callable[..., None]
 PATH = click.Path(path_type=Path)
@@ -81,7 +81,10 @@ def train(folder: str | None, **request: Any) -> None:
     from .request import Request
     from .run import run_phases
 
-    summary = run_phases(Request(**request), folder)
+    try:
+        summary = run_phases(Request(**request), folder)
+    except KeyboardInterrupt:
+        sys.exit(130)
     if PartialState().is_main_process:
         click.echo(score_table(summary))
     PartialState().destroy_process_group()
@@ -215,9 +218,10 @@ def convert(path: str, out: Path, bindings: tuple[str, ...], as_json: bool) -> N
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # unwinds, which stops the workers
+    end_with_launcher()
     try:
-        cli(prog_name="ginrl")
+        with terminable():
+            cli(prog_name="ginrl")
     except (UserError, OSError) as error:
         click.echo(f"Error: {error}", err=True)
         sys.exit(2)

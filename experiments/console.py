@@ -8,10 +8,24 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from .files import append
+
 
 class Terminal(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         tqdm.write(("Warning: " if record.levelno >= logging.WARNING else "") + self.format(record), sys.stderr)
+
+
+class LogFile(logging.Handler):
+    """A full disk is an error like that of any other file, where logging's own handler would print a traceback."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.path = path
+        self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+
+    def emit(self, record: logging.LogRecord) -> None:
+        append(self.path, self.format(record) + "\n")
 
 
 @contextmanager
@@ -20,8 +34,7 @@ def messages(log: Path | None = None, quiet: bool = False) -> Iterator[None]:
     logger = logging.getLogger("ginrl")
     handlers: list[logging.Handler] = [] if logger.hasHandlers() else [Terminal()]
     if log:
-        handlers.append(logging.FileHandler(log, encoding="utf-8"))
-        handlers[-1].setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        handlers.append(LogFile(log))
     level = logger.level
     logger.setLevel(logging.WARNING if quiet else level or logging.INFO)
     logger.handlers += handlers

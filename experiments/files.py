@@ -2,6 +2,8 @@
 
 import json
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +13,31 @@ from ..data import UserError
 from ..data.writer import sync
 
 
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error}. Check the free disk space, then resume the run.") from error
+
+
 def write_atomically(path: Path, text: str) -> None:
     draft = path.with_name(f".{path.name}.draft")
-    draft.write_text(text, encoding="utf-8")
-    sync(draft)
-    draft.replace(path)
+    with writing(path):
+        draft.write_text(text, encoding="utf-8")
+        sync(draft)
+        draft.replace(path)
+        sync(path.parent)
+
+
+def append(path: Path, text: str) -> None:
+    with writing(path), path.open("a", encoding="utf-8", errors="backslashreplace") as file:
+        file.write(text)
+
+
+def make_durable(path: Path) -> None:
+    with writing(path):
+        sync(path)
 
 
 def to_json(value: Any, indent: int | None = 2) -> str:
@@ -41,7 +63,7 @@ def read_json(path: Path, known_format: int) -> dict[str, Any]:
     try:
         content = json.loads(path.read_text(encoding="utf-8-sig"))
         newer = content["format"] > known_format
-    except (OSError, ValueError, LookupError, TypeError) as error:
+    except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
         raise UserError(f"{path} is missing or damaged: {error!r}") from error
     if newer:
         raise NewerFormat(

@@ -17,7 +17,7 @@ from .files import read_json, to_json, write_atomically
 FORMAT = 1
 # What may be in a folder before it is a run: trajectories that the user put there, and the remains of a failed start.
 HARMLESS = {"buffer", "scratch", "code", "config.gin", "log.txt", RUN_COPY}
-RESERVED = HARMLESS | {"wandb", "tensorboard", "checkpoints", "best", "last"}
+RESERVED = HARMLESS | {"wandb", "tensorboard", "checkpoints", "best", "last", "final"}
 
 
 class RunFolder:

@@ -20,15 +20,16 @@ from ..data import Trajectory, UserError
 from ..data.dataset import Split
 from ..envs.pool import Binding
 from ..envs.scenarios import GroupedScenarios
-from .checkpoints import Checkpoint, checkpoint_name
+from .checkpoints import Checkpoint, Snapshot, checkpoint_name
 from .collector import Collector
 from .engine import Engine
 from .evaluation import average, score_policy
 from .experiment import Experiment
 from .folder import RunFolder
 from .journal import Journal, Progress
+from .saving import Saver
 from .stopping import EPISODE_GROUPS, GROUPS
-from .tracking import JsonLines, Tracker
+from .tracking import Tracker, rewind
 from .weights import load_weights
 
 
@@ -52,6 +53,7 @@ class Phase:
         self.learner = experiment.make_learner(self.spaces, self.engine, context.seed)
         self.optim = experiment.make_optim(self.learner, self.engine)
         self.checkpoints = context.folder.checkpoints(name)
+        self.saver = Saver(self.checkpoints, context.folder.metrics, experiment.ckpt_minutes)
         self.scenarios = self.task.scenarios("train") if self.task else None
         self.progress, self._rng = Progress(), np.random.default_rng(0)
         self.journal = Journal(name, self.progress, context.trackers)
@@ -61,12 +63,12 @@ class Phase:
     def run(self, before: Checkpoint | None, initialise: Callable[[Learner], None]) -> dict[str, Any]:
         """Trains or resumes, and returns the phase's summary. `before` is the last checkpoint of the phase before."""
         settings, progress = self.settings, self.progress
-        with self._pools:
+        with self._pools, self.saver.rescuing():
             if not self._restore(before):
                 initialise(self.learner)
                 self._validate()  # the incoming weights are the first candidate
                 self._stops()
-                self.save()
+                self._keep(due=True)
             with self._bar(range(progress.epoch, settings.epochs), "epoch", settings.epochs, progress.epoch) as epochs:
                 for epoch in epochs:
                     if settings.criteria.met(progress.stopped):
@@ -83,8 +85,8 @@ class Phase:
                     if last or progress.epoch % settings.val_interval == 0:
                         self._validate()
                         last = self._stops() or last
-                    if last or progress.epoch % settings.ckpt_interval == 0 or progress.best_epoch == progress.epoch:
-                        self.save()
+                    best = progress.best_epoch == progress.epoch
+                    self._keep(due=last or best or progress.epoch % settings.ckpt_interval == 0)
             return self._conclude()
 
     def _stops(self) -> bool:
@@ -109,6 +111,9 @@ class Phase:
             self.optim.load(latest.optimizer())
             self.learner.resume(latest.state["learner"])
             vars(self.progress).update(latest.state["progress"])
+            if self.scenarios:
+                states = latest.state["scenarios"]
+                self.scenarios.resume(states[self.engine.rank % len(states)])
         elif before:
             counts = before.state["progress"]
             self.progress.env_steps, self.progress.updates = counts["env_steps"], counts["updates"]
@@ -120,7 +125,9 @@ class Phase:
         self.dataset.open(storage, source.state["dataset"] if source else None)
         self.engine.barrier()  # every rank has read the folder before one changes it
         if self.engine.writes:
-            JsonLines(folder.metrics).rewind(self.name, self.progress.records)
+            kept = rewind(folder.metrics, self.name, self.progress.records)
+            for tracker in self.context.trackers:
+                tracker.seek(kept)
         return latest is not None
 
     def _begin(self, epoch: int) -> None:
@@ -217,14 +224,21 @@ class Phase:
         if progress.best_score is None or score >= progress.best_score:
             progress.best_epoch, progress.best_score = progress.epoch, float(score)
 
-    def save(self) -> None:
+    def _keep(self, due: bool) -> None:
+        """Ends an epoch. A checkpoint is the one commit point: only after it may the dataset delete anything."""
+        engine, saver = self.engine, self.saver
         state = {"progress": asdict(self.progress), "learner": self.learner.progress(), "dataset": self.dataset.state()}
-        if self.engine.writes:
-            state["spaces"] = self.spaces.to_json()
-            self.checkpoints.save(self.progress.epoch, self.learner.state_dict(), self.optim.state(), state)
-            self.checkpoints.prune()
-        self.dataset.commit()
-        self.engine.barrier()
+        overdue, scenarios = zip(
+            *engine.gather([(saver.overdue, self.scenarios and self.scenarios.state())]), strict=True
+        )
+        if engine.writes:
+            state |= {"scenarios": scenarios, "spaces": self.spaces.to_json()}
+            saver.held = Snapshot(self.progress.epoch, self.learner.state_dict(), self.optim.state(), state)
+        if due or overdue[0]:
+            if engine.writes:
+                saver.write()
+            engine.barrier()
+            self.dataset.commit()
 
     def _conclude(self) -> dict[str, Any]:
         progress = self.progress

@@ -1,6 +1,7 @@
 """What a run records about itself, and what must still hold for it to be resumed."""
 
 import hashlib
+import os
 import platform
 import shutil
 import subprocess
@@ -93,7 +94,8 @@ def record_start(
         changed = {key: value for key, value in config.flat().items() if key.rpartition("/")[2] in RESUMABLE}
         record["resumes"].append(start | {"settings": changed})
     else:
-        record = {"id": uuid.uuid4().hex[:12], "seed": seed, "phases": list(phases), **start, "resumes": []}
+        name = os.environ.get("WANDB_RUN_ID") or uuid.uuid4().hex[:12]  # a sweep's agent chooses it
+        record = {"id": name, "seed": seed, "phases": list(phases), **start, "resumes": []}
         record["code_folders"] = [str(path) for path in code_folders if not path.is_relative_to(folder.path.resolve())]
         folder.metrics.unlink(missing_ok=True)
     # On a resume too: the weights now follow the code as it is, and the user may have repaired it.

@@ -28,7 +28,8 @@ from .phase import Context, Phase
 from .preflight import preflight
 from .provenance import check_resumable, default_folder, record_start
 from .request import PathLike, Request
-from .tracking import JsonLines, TensorBoard, Tracker, Wandb
+from .signals import terminable
+from .tracking import JsonLines, TensorBoard, Tracker, Wandb, scores_of
 from .weights import load_weights
 
 
@@ -208,7 +209,7 @@ def _reopen(run: Run, folder: RunFolder) -> dict[str, Any]:
 
 
 def run_phases(request: Request, path: PathLike | None) -> dict[str, Any]:
-    with opened(request, path) as (run, context), ExitStack() as stack:
+    with terminable(), opened(request, path) as (run, context), ExitStack() as stack:
         folder, engine, summary = context.folder, context.engine, _reopen(run, context.folder)
         engine.barrier()
         if engine.writes:
@@ -228,6 +229,8 @@ def run_phases(request: Request, path: PathLike | None) -> dict[str, Any]:
             # A score that was put off changes nothing else; the buffer has moved on since.
             summary["phases"][name] = result | (done or {})
             if engine.writes:
+                for tracker in context.trackers:
+                    tracker.summarise(scores_of(summary, run.phases[-1]))
                 folder.write_summary(summary)
             engine.barrier()
         return {**summary, "dir": str(folder.path)}

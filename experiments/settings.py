@@ -14,11 +14,8 @@ from ..envs import Task
 # These may differ when a run is resumed. Data may move, since its fingerprints are compared.
 RESUMABLE = frozenset(
     {f"Experiment.{name}" for name in ("epochs", "parallel_actors", "env_workers", "env_mode", "env_timeout")}
-    | {
-        f"Experiment.{name}"
-        for name in ("env_restarts", "eval_actors", "ckpt_interval", "log_interval", "score_heldout")
-    }
-    | {f"Experiment.{name}" for name in ("log_to_wandb", "log_to_tensorboard")}
+    | {f"Experiment.{name}" for name in ("env_restarts", "eval_actors", "ckpt_interval", "ckpt_minutes")}
+    | {f"Experiment.{name}" for name in ("score_heldout", "log_interval", "log_to_wandb", "log_to_tensorboard")}
     | {f"Experiment.{name}" for name in ("wandb_project", "wandb_entity", "wandb_group_name")}
     | {"Experiment.stop", "Experiment.stop_below"}
     | {"Run.threads", "OfflineDataset.path", "OfflineDataset.memory_cap_gb", "ReplayBuffer.memory_cap_gb"}
@@ -90,6 +87,7 @@ class Settings:
     score_heldout: bool = True
     select: Literal["best", "last"] = "best"
     ckpt_interval: PositiveInt = 50
+    ckpt_minutes: Positive | None = 10.0
 
     # Tracking
     log_interval: PositiveInt = 300

@@ -3,47 +3,69 @@
 import json
 import logging
 import os
+from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from ..data.errors import import_extra
-from .files import to_json, write_atomically
+from .files import append, to_json, write_atomically
 
 Record = dict[str, Any]
-AXES = ("phase", "epoch", "env_steps", "updates")
+# Offline phases take no environment steps, so all that they log as well is plotted against updates.
+BY_ENV_STEPS = ("train/*", "recent/*")
 
 
-class Tracker(Protocol):
+class Tracker(ABC):
+    @abstractmethod
     def log(self, record: Record) -> None: ...
 
-    def close(self) -> None: ...
+    def seek(self, records: int) -> None:  # noqa: B027
+        """The run has this many records. Any that were logged past them are about to be made again."""
+
+    def summarise(self, scores: Record) -> None:  # noqa: B027
+        """The results of the phases that have ended."""
+
+    def close(self) -> None:  # noqa: B027
+        pass
 
 
-class JsonLines:
+def scores_of(summary: dict[str, Any], last_phase: str) -> Record:
+    """'<phase>/dev/mean_return' and the like, and those of the last phase again under 'final/'."""
+    phases = summary["phases"] | ({"final": summary["phases"][last_phase]} if last_phase in summary["phases"] else {})
+    return {
+        f"{phase}/{split}/{name}": value
+        for phase, result in phases.items()
+        for split in ("dev", "heldout")
+        for name, value in result.get(split, {}).items()
+    }
+
+
+def rewind(path: Path, phase: str, lines: int) -> int:
+    """Keeps only the first lines of a phase, as a resumed run writes the rest again. Returns the file's length."""
+    kept, opening = [], f'{{"phase": {json.dumps(phase)},'
+    text = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+    for line in text.splitlines(keepends=True):
+        ours = line.startswith(opening)
+        lines -= ours
+        if line.endswith("\n") and (not ours or lines >= 0):  # a crash may have cut the last line short
+            kept.append(line)
+    write_atomically(path, "".join(kept))
+    return len(kept)
+
+
+class JsonLines(Tracker):
     def __init__(self, path: Path) -> None:
         self.path = path
 
     def log(self, record: Record) -> None:
-        with self.path.open("a", encoding="utf-8") as file:
-            file.write(to_json(record, indent=None))
-
-    def rewind(self, phase: str, lines: int) -> None:
-        """Keeps only the first lines of a phase: a resumed run is about to write the rest again."""
-        kept, opening = [], f'{{"phase": {json.dumps(phase)},'
-        text = self.path.read_text(encoding="utf-8", errors="replace") if self.path.exists() else ""
-        for line in text.splitlines(keepends=True):
-            ours = line.startswith(opening)
-            lines -= ours
-            if line.endswith("\n") and (not ours or lines >= 0):  # a crash may have cut the last line short
-                kept.append(line)
-        write_atomically(self.path, "".join(kept))
-
-    def close(self) -> None:
-        pass
+        append(self.path, to_json(record, indent=None))
 
 
-class Wandb:
-    """One wandb run for all phases and resumes. Without a login or a network it logs offline."""
+class Wandb(Tracker):
+    """One wandb run for all phases and resumes. Without a login or a network it logs offline.
+
+    Its step is the record's line in metrics.jsonl.
+    """
 
     def __init__(
         self, folder: Path, run_id: str, settings: dict[str, Any], project: str, entity: str | None, group: str | None
@@ -74,17 +96,27 @@ class Wandb:
             resume=None if offline or obstacle else "allow",
             reinit="create_new",
         )
-        # Offline phases take no environment steps, so updates are the axis that every chart can share.
         self._run.define_metric("*", step_metric="updates")
+        for names in BY_ENV_STEPS:
+            self._run.define_metric(names, step_metric="env_steps")
+        self._line, self._uploaded = 0, self._run.step if self._run.resumed else 0
+
+    def seek(self, records: int) -> None:
+        self._line = records
 
     def log(self, record: Record) -> None:
-        self._run.log(record)
+        if self._line >= self._uploaded:  # wandb takes no step back
+            self._run.log(record, step=self._line, commit=True)
+        self._line += 1
+
+    def summarise(self, scores: Record) -> None:
+        self._run.summary.update(scores)
 
     def close(self) -> None:
         self._run.finish()
 
 
-class TensorBoard:
+class TensorBoard(Tracker):
     def __init__(self, folder: Path) -> None:
         import_extra("tensorboard", "tensorboard")
         from torch.utils.tensorboard.writer import SummaryWriter

@@ -1,5 +1,4 @@
 import os
-import signal
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -46,11 +45,9 @@ def ginrl(monkeypatch, capsys):
 
     def command(*arguments, status=0):
         monkeypatch.setattr(sys, "argv", ["ginrl", *map(str, arguments)])
-        handler = signal.getsignal(signal.SIGTERM)
         capsys.readouterr()
         with pytest.raises(SystemExit) as ended:
             main()
-        signal.signal(signal.SIGTERM, handler)
         out, err = capsys.readouterr()
         assert ended.value.code == status, err
         return SimpleNamespace(out=out, err=err)

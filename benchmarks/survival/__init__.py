@@ -1,0 +1,1 @@
+"""Faults and long runs, on real processes: `python -m benchmarks.survival --help`. Linux only."""

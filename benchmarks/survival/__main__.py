@@ -1,0 +1,6 @@
+import click
+
+from .endurance import endurance
+from .soak import soak
+
+click.Group("survival", [soak, endurance])()
