@@ -13,6 +13,7 @@ class Match:
 
     def __init__(self, simulator: Simulator, battle_format: str, teams: list[list[str]], seed: int) -> None:
         self._simulator, self._rng = simulator, np.random.default_rng(seed)
+        self._dice = self._rng.spawn(2)  # a side's own, so that its script plays alike against an agent or a script
         self.seats = [Seat(side, battle_format) for side in (0, 1)]
         self.illegal = [0, 0]  # each side's actions that had to be replaced
         self._watched = 0
@@ -47,7 +48,8 @@ class Match:
         return list(self.seats[side].choices(self.state(side)))
 
     def scripted(self, side: int, script: str) -> int:
-        return scripted_action(script, self.seats[side].battle, self.state(side), int(self._rng.integers(2**32)))
+        seed = int(self._dice[side].integers(2**32))
+        return scripted_action(script, self.seats[side].battle, self.state(side), seed)
 
     def play(self, actions: dict[int, int]) -> None:
         """An action for each side that is choosing. A random legal one stands in for an illegal one."""
@@ -56,7 +58,7 @@ class Match:
             choices = self.seats[side].choices(self.state(side))
             if action not in choices:
                 self.illegal[side] += 1
-                action = list(choices)[self._rng.integers(len(choices))]
+                action = list(choices)[self._dice[side].integers(len(choices))]
             chosen[side] = self.seats[side].commit(choices[action])
         self._hear(self._simulator.choose(self._id, chosen))
 

@@ -126,7 +126,7 @@ def test_endings(tmp_path):
     _, _, terminated, truncated, info = env.step(0)
     assert (terminated, truncated, info["won"], info["lost"]) == (True, False, False, False)
 
-    env = duel(tmp_path, "gen1ou", [("Tauros", "Earthquake")], [("Diglett", "Level: 5", "Growl")], win_reward=10.0)
+    env = duel(tmp_path, "gen1ou", [("Tauros", "Earthquake")], [("Diglett", "Level: 15", "Growl")], win_reward=10.0)
     env.reset(seed=0)
     _, reward, terminated, _, info = env.step(0)
     assert (reward, terminated, info["won"]) == (12.5, True, True)
