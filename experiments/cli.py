@@ -184,12 +184,14 @@ def data() -> None:
     """Inspect and convert datasets."""
 
 
-def _dataset(path: str, bindings: tuple[str, ...]) -> Any:
+@contextlib.contextmanager
+def _dataset(path: str, bindings: tuple[str, ...]) -> Iterator[Any]:
+    """The bindings hold while it is read, which is when a vocabulary is built."""
     from ..data import OfflineDataset
     from . import config
 
     with config.load([], bindings).active():
-        return OfflineDataset(path=path)
+        yield OfflineDataset(path=path)
 
 
 @data.command()
@@ -200,8 +202,8 @@ def info(path: str, bindings: tuple[str, ...], as_json: bool) -> None:
     """Show a dataset's format, spaces, size, mean return and endings."""
     from ..data import describe
 
-    with reporting(as_json) as result:
-        result.update(describe(_dataset(path, bindings)))
+    with reporting(as_json) as result, _dataset(path, bindings) as dataset:
+        result.update(describe(dataset))
 
 
 @data.command()
@@ -213,8 +215,8 @@ def convert(path: str, out: Path, bindings: tuple[str, ...], as_json: bool) -> N
     """Write a dataset in ginrl's own format, into the new folder OUT."""
     from ..data import convert
 
-    with reporting(as_json) as result:
-        result.update(convert(_dataset(path, bindings), out))
+    with reporting(as_json) as result, _dataset(path, bindings) as dataset:
+        result.update(convert(dataset, out))
 
 
 def main() -> None:

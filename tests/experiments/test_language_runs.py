@@ -17,12 +17,14 @@ from ginrl.experiments.request import Request
 
 peft = pytest.importorskip("peft", reason="needs the language extra")
 transformers = pytest.importorskip("transformers")
+# In groups of four, a sound that is right but rare can die out before it is rewarded.
+LARGE = ["gigpo/Experiment:\n train_scenarios_per_epoch = 12\n group_size = 8\n batch_size = 64"]
 
 
 @pytest.fixture(scope="module")
 def farm(tmp_path_factory):
     folder = tmp_path_factory.mktemp("farm")
-    train(FARM, ["gigpo/Experiment.epochs = 12"], folder)
+    train(FARM, [*LARGE, "gigpo/Experiment.epochs = 20"], folder)
     return folder
 
 
@@ -52,9 +54,9 @@ def test_gigpo_learns_what_the_demonstrator_only_guessed(farm):
 
 
 def test_a_resumed_run_in_workers_ends_as_an_unbroken_one(farm, tmp_path):
-    train(FARM, ["gigpo/Experiment.epochs = 2", "Experiment.env_mode = 'async'"], tmp_path)
-    train(FARM, ["gigpo/Experiment.epochs = 12"], tmp_path)
-    assert not differing(tensors(farm, 12, "gigpo"), tensors(tmp_path, 12, "gigpo"))
+    train(FARM, [*LARGE, "gigpo/Experiment.epochs = 2", "Experiment.env_mode = 'async'"], tmp_path)
+    train(FARM, [*LARGE, "gigpo/Experiment.epochs = 20"], tmp_path)
+    assert not differing(tensors(farm, 20, "gigpo"), tensors(tmp_path, 20, "gigpo"))
     assert records(farm, "learn/loss") == records(tmp_path, "learn/loss")
 
 
