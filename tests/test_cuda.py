@@ -54,13 +54,13 @@ def test_a_run_learns_a_short_tmaze_resumes_and_acts_on_the_cpu(device, precisio
     bindings = [
         f"Experiment.mixed_precision = '{precision}'",
         "TMaze.length = 1",
-        "Experiment:\n env_mode = 'sync'\n batch_size = 8\n train_timesteps_per_epoch = 4\n heldout_episodes = 20",
+        "Experiment:\n env_mode = 'sync'\n batch_size = 64\n train_timesteps_per_epoch = 8\n heldout_episodes = 20",
         "Experiment:\n train_batches_per_epoch = 20\n lr_warmup_steps = 10\n dev_episodes = 16",
         "Agent.average_rate = 0.1",
-        "EpsilonGreedy:\n eps_start = 0.3\n eps_end = 0.3",
+        "EpsilonGreedy:\n eps_start = 0.1\n eps_end = 0.1",
     ]
     train(["tmaze"], [*bindings, "Experiment.epochs = 2"], tmp_path)
-    summary = train(["tmaze"], [*bindings, "Experiment.epochs = 15"], tmp_path)
+    summary = train(["tmaze"], [*bindings, "Experiment.epochs = 20"], tmp_path)
     assert summary["phases"]["train"]["heldout"]["mean_return"] == 1
     policy = load_policy(tmp_path)
     assert [policy.act(observation, greedy=True) for observation in ([-1, 0], [0, 1])] == [0, 3]

@@ -71,6 +71,14 @@ def test_every_part_can_be_replaced(installed, tmp_path):
     assert "Lookup returned shape (2, 16)" in done.stderr and "(2, 17)" in done.stderr
 
 
+def test_a_sweep_s_trial_takes_its_parameters_and_its_id(tmp_path):
+    script = re.search(r"```sh\n(# trial.sh.*?)```", (ROOT / "docs/survival.md").read_text(), re.DOTALL)[1]
+    env = os.environ | {"WANDB_RUN_ID": "trial", "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    run(["bash", "-c", script, "trial.sh", "Experiment.learning_rate=1e-05", "Experiment.epochs=1"], tmp_path, env)
+    record = json.loads((tmp_path / "runs/trial/run.json").read_text())
+    assert (record["id"], record["settings"]["Experiment.learning_rate"]) == ("trial", 1e-5)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!https?:)([^)#]*)[^)]*\)", page.read_text()):

@@ -19,7 +19,8 @@ Experiment.train_batches_per_epoch = 20
 Experiment.log_interval = 20
 Experiment.val_interval = 20
 Experiment.dset_max_size = {SIZE}
-Experiment.traj_save_len = 10  # shorter than most episodes, so that the buffer's steps do not grow with the policy's skill
+# Shorter than most episodes, so that the buffer's steps do not grow with the policy's skill.
+Experiment.traj_save_len = 10
 Experiment.stagger_traj_file_lengths = False
 Experiment.log_to_wandb = True
 """

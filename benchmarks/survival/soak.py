@@ -126,6 +126,7 @@ def soak(names: tuple[str, ...], kills: int, seed: int, out: Path) -> None:
     """Kills the cases NAMES (all by default) in turn. Exits 1 at the first loss."""
     require(not out.exists(), f"{out} exists already.")
     require(ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0, "Cannot adopt orphaned processes.")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # or the runs of a background job would ignore it
     record_data(out)
     rng, counts, done = random.Random(seed), Counter[str](), 0
     try:

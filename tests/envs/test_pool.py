@@ -1,8 +1,9 @@
 """Pools and their workers, driven by the real Collector."""
 
 import os
-from contextlib import closing
+from contextlib import closing, suppress
 
+import psutil
 import pytest
 from toy_envs import Cue, Faulty, Late, Talkative
 
@@ -83,6 +84,18 @@ def test_a_hung_worker_is_replaced(tmp_path):
         assert hung.poll() is not None
         pool.timeout = 300
         assert pool.run({0: Scenario(0)}) == {0: Step()}
+
+
+def test_a_hung_worker_takes_its_simulator_with_it(tmp_path):
+    task = faulty(tmp_path, fault="hang in a child")
+    with closing(AsyncPool(task, "dev", None, task.spaces(), 1, 1)) as pool:
+        pool.run({0: Scenario(0)})
+        pool.run({0: 0})
+        pool.timeout = 2
+        assert isinstance(pool.run({0: 0})[0], Failure)
+        with suppress(psutil.NoSuchProcess):
+            child = psutil.Process(int((tmp_path / "child").read_text()))
+            assert not psutil.wait_procs([child], timeout=5)[1] or child.status() == psutil.STATUS_ZOMBIE
 
 
 def test_restarts_are_bounded_and_the_error_shows_the_traceback(tmp_path):

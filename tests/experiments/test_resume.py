@@ -36,7 +36,7 @@ def moved(toy_run, tmp_path):
 
 def interrupt(folder, bindings, place, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setenv("TOY_STOP", f"{place} raise")
+        patch.setenv("TOY_STOP", f"{place} SIGINT")
         run(folder, *bindings)
 
 
@@ -45,7 +45,7 @@ def test_after_kill_9_an_offline_run_ends_bit_for_bit_as_if_unbroken(toy_data, t
     bindings += ["Experiment.val_interval = 2", "Experiment.ckpt_interval = 2", "Experiment.lr_warmup_steps = 7"]
     broken, whole = tmp_path / "broken", tmp_path / "whole"
     killed = python(
-        "-m", "ginrl.experiments", "train", TINY, *flags(*bindings), "--dir", broken, TOY_STOP="second 3 kill"
+        "-m", "ginrl.experiments", "train", TINY, *flags(*bindings), "--dir", broken, TOY_STOP="second 3 SIGKILL"
     )
     assert killed.returncode == -signal.SIGKILL, killed.stderr
     assert (epochs_kept(broken, "second"), records(broken)[-1]["epoch"]) == ([0, 2], 3)

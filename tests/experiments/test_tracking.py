@@ -1,9 +1,10 @@
 import json
+import shutil
 import socket
 import struct
 
 import pytest
-from toy_runs import TINY, column, python, records, run
+from toy_runs import PHASES, TINY, column, python, records, run
 from wandb.proto.wandb_internal_pb2 import Record
 
 BLOCK, HEADER = 32768, 7
@@ -38,6 +39,26 @@ def test_an_offline_wandb_run_holds_the_metrics_and_the_settings(tmp_path):
     start = next(record.run for record in found if record.HasField("run"))
     assert (start.project, start.run_id) == ("toys", json.loads((tmp_path / "run.json").read_text())["id"])
     assert as_dict(start.config.update).items() > {"Agent.gamma": 0.75, "Agent.tau": 0.003}.items()
+
+
+def test_one_wandb_run_spans_phases_and_resumes_with_axes_and_summaries(tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_RUN_ID", "fromasweep")
+    run(tmp_path, *PHASES, "Experiment.log_to_wandb = True", "Experiment.score_heldout = False")
+    monkeypatch.delenv("WANDB_RUN_ID")
+    before, found = len(records(tmp_path)), list(wandb_records(tmp_path))
+    shutil.rmtree(tmp_path / "wandb")  # two starts in one second would share a folder
+    bindings = [*PHASES, "Experiment.log_to_wandb = True", "first/Experiment.score_heldout = False"]
+    phases = run(tmp_path, *bindings, "second/Experiment.epochs = 3")
+    found += wandb_records(tmp_path)
+
+    assert [record.run.run_id for record in found if record.HasField("run")] == ["fromasweep"] * 2
+    steps = [record.history.step.num for record in found if record.HasField("history")]
+    assert steps == list(range(len(records(tmp_path)))) and len(steps) > before
+    axes = {record.metric.glob_name: record.metric.step_metric for record in found if record.metric.glob_name}
+    assert axes == {"*": "updates", "train/*": "env_steps", "recent/*": "env_steps"}
+    summary = as_dict(item for record in found for item in record.summary.update)
+    assert summary["first/dev/mean_return"] == phases["first"]["dev"]["mean_return"]
+    assert summary["final/heldout/mean_return"] == phases["second"]["heldout"]["mean_return"]
 
 
 WITHOUT_LOGIN = """

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import subprocess
 import time
 from pathlib import Path
 
@@ -81,6 +82,10 @@ class Faulty(Cue):
                 os._exit(7)
             case "hang":
                 time.sleep(600)
+            case "hang in a child":
+                child = subprocess.Popen(["sleep", "600"])
+                self.tally.with_name("child").write_text(str(child.pid))
+                child.wait()
             case "nan":
                 observation[0] = np.nan
             case "huge":

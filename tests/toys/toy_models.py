@@ -35,18 +35,16 @@ class Poisoned(Awkward):
 
 
 @gin.configurable
-def interruptible(setup):
-    """An Agent that stops after the first update of the epoch that TOY_STOP names, as 'phase epoch manner'."""
-    agent, (phase, epoch, manner) = Agent(setup), os.environ.get("TOY_STOP", "- -1 -").split()
+def interruptible(setup, learner=Agent):
+    """Stops after the first update of the epoch that TOY_STOP names, as 'phase epoch signal'."""
+    agent, (phase, epoch, name) = learner(setup), os.environ.get("TOY_STOP", "- -1 -").split()
     learn, begin_epoch, begun = agent.learn, agent.begin_epoch, []
 
     def learn_and_stop(fresh, optim):
         for metrics in learn(fresh, optim):
             yield metrics
             if gin.current_scope() == [phase] and begun[-1] == int(epoch):
-                if manner == "kill":
-                    os.kill(os.getpid(), signal.SIGKILL)
-                raise KeyboardInterrupt
+                signal.raise_signal(signal.Signals[name])
 
     agent.learn, agent.begin_epoch = learn_and_stop, lambda epoch, rng: (begun.append(epoch), begin_epoch(epoch, rng))
     return agent
