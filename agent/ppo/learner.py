@@ -162,7 +162,7 @@ class PPO(Learner):
         for part in self.modules():
             if isinstance(part, nn.RNNBase):
                 part.train()  # cuDNN has no other backward pass
-        prepared, kls = self.prepare(steps), []
+        prepared, kls, minibatches = self.prepare(steps), [], 0
         seed = torch.tensor(self._rng.integers(2**62) * (optim.rank == 0), device=self.setup.device)
         rng = np.random.default_rng(int(optim.sum(seed)))  # the ranks share each minibatch, so they shuffle alike
         for _ in range(self.epochs):
@@ -171,13 +171,14 @@ class PPO(Learner):
             else:
                 groups = steps.runs(self.minibatch_size)
                 groups = [groups[index] for index in rng.permutation(len(groups))]
+            minibatches += len(groups)
             for units in groups:
                 share = units[optim.rank :: optim.ranks]
                 loss, terms = self.loss(steps.minibatch(share), prepared) if len(share) else (None, {})
                 if loss:
                     kls.append(terms["kl"] * (loss.count / steps.unit_sizes[units].sum()))
                 yield {**terms, **optim.step([loss] if loss else []), "kl_weight": self.kl_weight}
-        kl = optim.sum(torch.stack([prepared[1].new_zeros(()), *kls]).sum()) / (self.epochs * len(groups))
+        kl = optim.sum(torch.stack([prepared[1].new_zeros(()), *kls]).sum()) / minibatches
         self.kl_weight = adapted_kl_weight(self.kl_weight, float(kl), self.kl_target)
         self._move_statistics(steps)
 

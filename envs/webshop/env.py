@@ -24,7 +24,9 @@ class WebShop(gym.Env[dict[str, str], str]):
         self, shop: Shop, goals: range, max_steps: int = 15, brief: bool = False, nouns: Nouns = content_words
     ) -> None:
         self.shop, self.goals, self.max_steps, self.brief, self.nouns = shop, goals, max_steps, brief, nouns
-        self.observation_space = gym.spaces.Dict({key: FreeText() for key in ("task", "observation", "actions")})
+        self.observation_space: gym.Space = gym.spaces.Dict(
+            {key: FreeText() for key in ("task", "observation", "actions")}
+        )
         self.action_space = FreeText()
         self.goal, self.page, self.steps = shop.goals[goals[0]], Page(), 0
 

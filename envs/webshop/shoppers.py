@@ -37,7 +37,7 @@ def careless(env: WebShop) -> Iterator[str]:
     def choose(offered: Sequence[str], wanted: str | None) -> str:
         if rng.random() < CARE and wanted is not None and wanted in offered:
             return _click(wanted)
-        return _click(offered[0 if rng.random() < 0.5 else rng.integers(len(offered))])
+        return _click(offered[0 if rng.random() < 0.5 else int(rng.integers(len(offered)))])
 
     yield f"search[{goal.product.query}]"
     while not env.page.listed:

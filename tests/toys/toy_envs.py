@@ -1,8 +1,8 @@
 """Small environments and tasks. Workers import this file, so it must not import torch."""
 
 import os
-import sys
 import subprocess
+import sys
 import time
 from pathlib import Path
 
