@@ -20,3 +20,4 @@ class Metadata(BaseModel):
     encoded: bool = False
     action_range: tuple[float | list[float], float | list[float]] | None = None
     clip_actions: bool = False
+    vocabulary: str | None = None

@@ -109,10 +109,10 @@ class OfflineDataset(FixedDataset):
 
 
 def _check_vocabulary(record: Record, reading: Reading) -> None:
-    """Our own files hold tokens, not words. The size is all that they tell of their vocabulary."""
+    """Our own files hold tokens, not words. Converted ones name their vocabulary; collected ones give its size."""
     size = record.spaces and vocabulary_size(record.spaces)
-    if size and size != len(reading.vocabulary):
+    if size and (size != len(reading.vocabulary) or record.vocabulary not in (None, reading.vocabulary.digest)):
         raise UserError(
-            f"{record.where} was written with a vocabulary of {size:,} words, not with {reading.vocabulary}. "
+            f"{record.where} was written with another vocabulary ({size:,} words) than {reading.vocabulary}. "
             "Bind Vocabulary.path to the one that it was written with."
         )

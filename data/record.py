@@ -21,6 +21,7 @@ class Record:
     encoded: bool = False  # the actions are as `ActionCodec.encode` gives them
     action_range: tuple[Any, Any] | None = None  # bounds that stand for those of the task's Box
     clip_actions: bool = False
+    vocabulary: str | None = None  # the digest of the one that numbered its words
 
     @classmethod
     def of(cls, where: str, format: str, observations: Any, actions: Any, rewards: Any, **rest: Any) -> Self:

@@ -60,6 +60,7 @@ def save_record(path: Path, record: Record, spaces: Spaces, compress: bool = Fal
         encoded=record.encoded,
         action_range=record.action_range,
         clip_actions=record.clip_actions,
+        vocabulary=record.vocabulary,
     )
     arrays: dict[str, Any] = {
         **{OBSERVATION + key: array for key, array in t.observations.items()},

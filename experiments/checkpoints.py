@@ -95,10 +95,18 @@ class Checkpoints:
             try:
                 return Checkpoint.open(path)
             except UserError as error:
-                if path == paths[0] or isinstance(error, NewerFormat):
+                if isinstance(error, NewerFormat):
                     raise
+                if path == paths[0]:
+                    raise UserError(f"{error} None is whole. Remove {self.folder} to start its phase again.") from error
                 logging.getLogger("ginrl").warning("%s Using the checkpoint before it.", error)
         return None
+
+    def set_aside_after(self, epoch: int) -> None:
+        """What is newer than the checkpoint that a run goes on from can only be damaged."""
+        for stored, path in self._by_epoch().items():
+            if stored > epoch:
+                path.replace(tempfile.mkdtemp(prefix=f"damaged-{path.name}-", dir=self.folder))
 
     def save(self, snapshot: Snapshot) -> None:
         epoch, state = snapshot.epoch, snapshot.state
@@ -114,10 +122,6 @@ class Checkpoints:
             (draft / "state.json").write_text(to_json({"format": FORMAT, "sha256": digests, **state}), encoding="utf-8")
             for path in (*draft.iterdir(), draft):
                 sync(path)
-            # What stands at this epoch or later can only be damaged, or the run would have resumed from it.
-            for stored, path in self._by_epoch().items():
-                if stored >= epoch:
-                    path.replace(tempfile.mkdtemp(prefix=f"damaged-{path.name}-", dir=self.folder))
             draft.rename(final)
             sync(self.folder)
         except (OSError, SafetensorError) as error:

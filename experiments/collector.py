@@ -31,6 +31,7 @@ class Game:
 
     episode: Episode
     number: int
+    waited: int = 0  # steps in a row that only opponents took
     live: dict[int, Part] = field(default_factory=dict)  # by slot
     ended: list[tuple[int, Part]] = field(default_factory=list)
 
@@ -40,7 +41,7 @@ class Collector:
 
     `piece_length` gives the steps after which a recording is cut, anew for each piece; without it nothing is recorded.
     An episode whose environment fails is played again from its start, up to `max_restarts` times.
-    `opponents` play the agents of those names.
+    `opponents` make, from a seed, the policies that play the agents of those names.
     """
 
     def __init__(
@@ -51,20 +52,25 @@ class Collector:
         piece_length: Callable[[], float] | None = None,
         max_episode_steps: int | None = None,
         max_restarts: int = 3,
-        opponents: Mapping[str, Policy] | None = None,
+        opponents: Mapping[str, Callable[[int], Policy]] | None = None,
     ) -> None:
         self.pool, self.spaces, self.name = pool, spaces, name
         self.piece_length, self.max_episode_steps, self.max_restarts = piece_length, max_episode_steps, max_restarts
         self.seats = len(pool.agents) or 1
         self.slots = pool.size * self.seats
         self.numbers: Iterator[int] = itertools.count()  # for the episodes
-        self.opponents = {pool.agents.index(agent): policy for agent, policy in (opponents or {}).items()}
+        self._makers = {pool.agents.index(agent): make for agent, make in (opponents or {}).items()}
+        self.seat_opponents(0)
         self._starting: dict[int, Scenario] = {}  # this and the next two by environment
         self._games: dict[int, Game] = {}
         self._restarts = Counter[int]()  # of the present episode
         self._due: dict[int, Part] = {}  # the slots that have an observation to act on
         self._observations = {key: np.zeros_like(array) for key, array in pool.observations.items()}
         self._rl2 = np.zeros((self.slots, spaces.rl2_width), np.float32)
+
+    def seat_opponents(self, seed: int) -> None:
+        """Only between episodes: the new ones remember nothing."""
+        self.opponents = {seat: make(seed) for seat, make in self._makers.items()}
 
     def run(
         self,
@@ -147,7 +153,8 @@ class Collector:
                 self._games[env] = Game(Episode(self._starting.pop(env)), next(self.numbers))
             game = self._games[env]
             acted = any(slot in commands and part.counts for slot, part in game.live.items())
-            capped = acted and game.episode.length + 1 == self.max_episode_steps
+            game.waited = 0 if acted else game.waited + any(slot in commands for slot in game.live)
+            capped = (game.episode.length + 1 if acted else game.waited) == self.max_episode_steps
             for slot, step in steps.items():
                 if slot in game.live:
                     self._advance(slot, step, game, capped, rollout)

@@ -43,6 +43,7 @@ def score_policy(
 ) -> dict[str, float]:
     """The ranks share the list, and all get the result."""
     share = first_scenarios(task, split, count)[engine.rank :: engine.ranks]
+    collector.seat_opponents(engine.ranks + engine.rank)  # alike in every evaluation, and unlike any rank's own policy
     with tqdm(total=len(share), desc=split, leave=False, delay=2, disable=None if engine.writes else True) as bar:
         rollout = collector.run(policy, FixedScenarios(share), greedy=greedy, on_episode=lambda _: bar.update())
     # Sorted, so that the sums round alike however the episodes were spread.

@@ -75,7 +75,7 @@ class Experiment(Settings):
         """How many agents play that split at once. Ask after `find_spaces`."""
         return self.actors(split) * (self.task.seats if self.task else 1)
 
-    def _opponents(self, spaces: Spaces, slots: int) -> dict[str, Policy]:
+    def _opponents(self, spaces: Spaces, slots: int) -> dict[str, Callable[[int], Policy]]:
         from .opponents import load_opponent  # which builds Experiments
 
         task = self.require_task("play in")

@@ -1,5 +1,8 @@
 """A stored run as another agent in a run's environments."""
 
+from collections.abc import Callable
+from functools import partial
+
 from ..agent.learner import Policy
 from ..data import Spaces, UserError
 from .acting import load_learner
@@ -7,9 +10,9 @@ from .request import PathLike
 from .weights import layout, same_units
 
 
-def load_opponent(run: PathLike, spaces: Spaces, slots: int) -> Policy:
-    """The run's selected checkpoint, on the CPU. It samples its actions."""
+def load_opponent(run: PathLike, spaces: Spaces, slots: int) -> Callable[[int], Policy]:
+    """The run's selected checkpoint, on the CPU. It samples its actions, from the seed that it is given."""
     learner, trained = load_learner(run)
     if layout(trained) != layout(spaces) or not same_units(trained, spaces):
         raise UserError(f"The opponent {run} was trained on {trained}, but the environment has {spaces}.")
-    return learner.policy(explore=False, slots=slots)
+    return partial(learner.policy, False, slots)

@@ -95,6 +95,8 @@ class Phase:
         for group in GROUPS:
             source = "dev" if group in EPISODE_GROUPS and self.task else group
             names = [name.partition("/")[2] for name in latest if name.startswith((f"{source}/", f"{group}/"))]
+            if source != group:  # what only an evaluation works out, such as an interval, is not logged in training
+                names = [name for name in names if name == "episodes" or name.startswith(("mean_", "std_"))]
             if set(names) - {"episodes"}:
                 criteria.check_names(group, names)
         self.progress.stopped = criteria.met(latest)
@@ -124,11 +126,23 @@ class Phase:
         source = latest or before
         self.dataset.open(storage, source.state["dataset"] if source else None)
         self.engine.barrier()  # every rank has read the folder before one changes it
+        if latest and not over:
+            self._check_best()
         if self.engine.writes:
+            self.checkpoints.set_aside_after(self.progress.epoch)
             kept = rewind(folder.metrics, self.name, self.progress.records)
             for tracker in self.context.trackers:
                 tracker.seek(kept)
         return latest is not None
+
+    def _check_best(self) -> None:
+        progress = self.progress
+        try:
+            if progress.best_epoch not in (None, progress.epoch):
+                self.checkpoints.at(progress.best_epoch)
+        except UserError as error:
+            logging.getLogger("ginrl").warning("%s It was the best, so one of those to come will be selected.", error)
+            progress.best_epoch = progress.best_score = None
 
     def _begin(self, epoch: int) -> None:
         """Chance is a function of the seed, phase, epoch and rank, so a checkpoint needs no generator's state."""
@@ -248,7 +262,10 @@ class Phase:
             warning = "The phase '%s' made no update: its learner was still waiting for experience. See %s."
             settings = "Agent.warmup_env_steps, and for episodes that do not end Experiment.traj_save_len"
             logging.getLogger("ginrl").warning(warning, self.name, settings)
-        selected = self.checkpoints.at(progress.best_epoch)
+        try:
+            selected = self.checkpoints.at(progress.best_epoch)
+        except UserError as error:
+            raise UserError(f"{error} It was the best. Resume with more epochs, to select a later one.") from error
         summary = {
             "checkpoint": f"{self.name}/checkpoints/{checkpoint_name(progress.best_epoch)}",
             "epochs": progress.epoch,

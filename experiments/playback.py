@@ -70,7 +70,7 @@ class Player:
     def alone(self, agent: str | None) -> TrainedPolicy:
         """For that agent, in one environment."""
         run = self.experiment.require_task("play in").opponents().get(agent or "")
-        return TrainedPolicy(load_opponent(run, self.spaces, 1) if run else self.policy(1, 0), self.spaces)
+        return TrainedPolicy(load_opponent(run, self.spaces, 1)(0) if run else self.policy(1, 0), self.spaces)
 
 
 @contextmanager

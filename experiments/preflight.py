@@ -16,11 +16,17 @@ from ..agent.policy import RandomPolicy
 from ..data import Batch, Spaces, Timesteps, Trajectory, UserError, Window
 from ..data.spaces import ILLEGAL
 from ..data.text import as_text
+from ..envs import Task
 from .config import Config
 from .experiment import Experiment
+from .folder import RunFolder
 from .phase import Context
 from .weights import load_weights, same_units
 
+UNUSED_DATA = (
+    "No phase learns from the offline data. An on-policy learner clones it only in a phase that collects nothing "
+    "(Experiment.train_timesteps_per_epoch = 0)."
+)
 OTHER_UNITS = (
     "The phase '%s' starts from weights that acted in %s, and acts in %s, so their actions are stretched to the new "
     "bounds. To keep them, pretrain with --env, or with OfflineDataset.action_range set to the environment's bounds."
@@ -77,6 +83,11 @@ def try_environment(experiment: Experiment, spaces: Spaces, context: Context) ->
             collector.run(RandomPolicy(spaces, 0), experiment.task.scenarios("train"), steps=2)
 
 
+def _task_fingerprints(task: Task) -> dict[str, str]:
+    weights = {run: RunFolder(run).find()[1].state["sha256"]["weights"] for run in task.opponents().values()}
+    return task.fingerprints() | weights
+
+
 def preflight(
     config: Config,
     phases: Sequence[str],
@@ -89,6 +100,7 @@ def preflight(
     findings, folder = Findings(), context.folder
     weights: dict[str, torch.Tensor] | None = None
     has_experience = any(path.is_file() for path in folder.buffer.rglob("*"))
+    has_data = samples_data = False
     for name in phases:
         with gin.config_scope([name]):
             experiment = Experiment()
@@ -98,7 +110,7 @@ def preflight(
                 experiment.storage(spaces, folder.scratch / "none", folder.scratch, False, context.cache)
             )
             findings.fingerprints |= experiment.data.fingerprints()
-            findings.fingerprints |= experiment.task.fingerprints() if experiment.task else {}
+            findings.fingerprints |= _task_fingerprints(experiment.task) if experiment.task else {}
             has_experience |= experiment.collects
             if experiment.learns and not (has_experience or experiment.data.steps()):
                 raise UserError(
@@ -106,6 +118,10 @@ def preflight(
                     "Give --data, or learn from the environment alone with the config 'online'."
                 )
             learner = experiment.make_learner(spaces, context.engine)
+            has_data |= bool(experiment.data.fingerprints())
+            samples_data |= experiment.learns and not (
+                learner.on_policy and experiment.collects and not experiment.script
+            )
             if weights is not None:
                 load_weights(learner, weights, f"the phase before '{name}'")
             elif initialise:
@@ -121,6 +137,8 @@ def preflight(
         findings.lines.append(
             f"{name}: {trained:,} trained parameters; {spaces}; {experiment.data.steps():,} stored steps"
         )
+    if has_data and not samples_data:
+        logging.getLogger("ginrl").warning(UNUSED_DATA)
     if unused := config.unused():
         logging.getLogger("ginrl").warning(
             "This run builds nothing that these bindings apply to: %s", ", ".join(unused)

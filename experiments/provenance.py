@@ -18,7 +18,7 @@ from .config import Config
 from .engine import Engine
 from .files import to_json, write_atomically
 from .folder import RunFolder
-from .settings import RESUMABLE
+from .settings import PATHS, RESUMABLE
 from .vocabulary import SETTING as VOCABULARY
 
 PACKAGES = ("ginrl", "torch", "accelerate", "gymnasium", "numpy", "gin-config")
@@ -41,7 +41,7 @@ def _whole(value: Any) -> Any:
 def default_folder(config: Config, name: str) -> Path:
     """The same command finds the same folder and resumes; other settings or data get another."""
     settings = config.flat()
-    paths = {key: value for key, value in settings.items() if key.endswith(("OfflineDataset.path", VOCABULARY))}
+    paths = {key: value for key, value in settings.items() if key.endswith((*PATHS, VOCABULARY))}
     identity = _fixed({key: value for key, value in settings.items() if key != "Run.seed"}) | paths
     digest = hashlib.sha256(to_json(identity).encode()).hexdigest()[:6]
     return Path("runs", f"{name}-{digest}-seed{config.value('Run.seed', 0)}")

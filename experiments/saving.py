@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..data import UserError
@@ -36,13 +36,12 @@ class Saver:
 
     @contextmanager
     def rescuing(self) -> Iterator[None]:
-        """Also after a crash, which is how the loss of another rank shows. Not after a full disk or a run of NaNs."""
+        """Also after an error, which is how the loss of another rank or of a simulator shows."""
         try:
             yield
-        except (UserError, OSError):
-            raise
         except BaseException:
-            with undisturbed():
+            # If the disk is full, the first error has said so.
+            with undisturbed(), suppress(UserError, OSError):
                 if self.held:
                     path = self.checkpoints.folder / checkpoint_name(self.held.epoch)
                     if not path.exists():  # the interruption may have come at the end of `write`

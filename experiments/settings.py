@@ -11,14 +11,17 @@ from ..data.ranges import Count, NonNegative, Positive, PositiveInt
 from ..encoders import FFTstepEncoder, TformerTrajEncoder, TrajEncoder, TstepEncoder
 from ..envs import Task
 
-# These may differ when a run is resumed. Data may move, since its fingerprints are compared.
+# These may differ when a run is resumed. Files may move, since their fingerprints are compared.
+PATHS = ("OfflineDataset.path", "WebShopTask.catalogue", "Showdown.teams", "Showdown.opponent_teams")
 RESUMABLE = frozenset(
     {f"Experiment.{name}" for name in ("epochs", "parallel_actors", "env_workers", "env_mode", "env_timeout")}
     | {f"Experiment.{name}" for name in ("env_restarts", "eval_actors", "ckpt_interval", "ckpt_minutes")}
     | {f"Experiment.{name}" for name in ("score_heldout", "log_interval", "log_to_wandb", "log_to_tensorboard")}
     | {f"Experiment.{name}" for name in ("wandb_project", "wandb_entity", "wandb_group_name")}
     | {"Experiment.stop", "Experiment.stop_below"}
-    | {"Run.threads", "OfflineDataset.path", "OfflineDataset.memory_cap_gb", "ReplayBuffer.memory_cap_gb"}
+    | {f"LanguageAgent.{name}" for name in ("micro_batch_size", "generation_batch_size", "gradient_checkpointing")}
+    | {*PATHS, "WebShopTask.max_file_mb", "OfflineDataset.max_expanded_gb"}
+    | {"Run.threads", "OfflineDataset.memory_cap_gb", "ReplayBuffer.memory_cap_gb"}
 )
 
 

@@ -95,7 +95,7 @@ def settle(process: subprocess.Popen[bytes]) -> int:
 def torment(case: Case, folder: Path, unbroken: Path, faults: list[Fault], rng: random.Random) -> list[Fault]:
     """One run, from its start to its end. Returns the faults that hit it."""
     run, total, committed, hits = folder / "run", len(lines(unbroken)), Committed(), []
-    process = case.start(folder)
+    inherited, process = lines(run), case.start(folder)
     for fault in sorted(faults, key=lambda fault: 0.5 if fault.moment == "between phases" else fault.share):
         if not fault.strike(process, run, total, rng):
             continue
@@ -104,11 +104,12 @@ def torment(case: Case, folder: Path, unbroken: Path, faults: list[Fault], rng: 
             continue
         settle(process)
         committed.require_kept_in(committed := Committed.read(run))
-        if fault.number != signal.SIGKILL and (logged := lines(run)):
+        # Until a resumed run has rewound the metrics, they are those of the process that was killed before it.
+        if fault.number != signal.SIGKILL and (logged := lines(run)) and logged != inherited:
             last = json.loads(logged[-1])
             epoch = json.loads(committed.lines[-1])["epoch"] if committed.lines else 0
             require(epoch >= last["epoch"] - 1, f"{fault} left {run} at epoch {epoch}, which had logged {last}.")
-        process = case.start(folder)
+        inherited, process = lines(run), case.start(folder)
     require(settle(process) == 0, f"The run failed: see {folder / 'output.txt'}.")
     committed.require_kept_in(Committed.read(run))
     # An episode whose worker died is sampled again, so only the phases that learn from fixed data stay exact.

@@ -1,8 +1,8 @@
 """What the replay reader and the battle environment share, after Metamon (Grigsby et al., arXiv 2504.04395)."""
 
 from .observation import battle_spaces, numbers, observe, words
-from .reward import reward
+from .reward import BattleReward
 from .state import Move, Pokemon, State
 from .vocabulary import Vocabulary
 
-__all__ = ["Move", "Pokemon", "State", "Vocabulary", "battle_spaces", "numbers", "observe", "reward", "words"]
+__all__ = ["BattleReward", "Move", "Pokemon", "State", "Vocabulary", "battle_spaces", "numbers", "observe", "words"]

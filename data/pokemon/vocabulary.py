@@ -1,5 +1,6 @@
 """The tokenizer: a fixed numbering of words."""
 
+import hashlib
 import json
 from collections.abc import Iterable
 from functools import cached_property
@@ -28,6 +29,10 @@ class Vocabulary:
         if self.path is None:
             return {word: number for number, word in enumerate(dex_words())}
         return _read(Path(self.path).expanduser())
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(self.ids, sort_keys=True).encode()).hexdigest()
 
     def __len__(self) -> int:
         return len(self.ids)

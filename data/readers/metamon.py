@@ -1,6 +1,6 @@
 """Metamon's parsed replays: one JSON file per player and battle, plain, in an LZ4 frame, or many in a tar."""
 
-import codecs
+import json
 import re
 import tarfile
 from collections.abc import Iterator
@@ -13,9 +13,9 @@ import numpy as np
 from annotated_types import Interval, MinLen
 
 from ..errors import UserError, import_extra
-from ..pokemon import State, observe, reward
+from ..pokemon import State, observe
 from ..pokemon.actions import ACTIONS, MISSING, possible_actions
-from ..pokemon.state import name_word
+from ..pokemon.state import MOVES, name_word
 from ..record import Record
 from .reading import Damaged, Reading, parsing
 
@@ -29,13 +29,14 @@ UNRATED = 1000
 @dataclass
 class Replay:
     states: Annotated[list[State], MinLen(1)]
-    actions: list[Annotated[int, Interval(ge=MISSING, lt=ACTIONS)]]
+    actions: list[Annotated[int, Interval(ge=MISSING, lt=ACTIONS + MOVES)]]
 
 
 def matches(name: str, head: bytes) -> bool:
     """The name counts too, so that a replay whose start is damaged is reported rather than taken for a stray."""
-    is_json = head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
-    return bool(NAME.fullmatch(name)) or name.endswith(".json.lz4") or is_json and b'"player_active_pokemon"' in head
+    plain = head.replace(b"\0", b"").decode("ascii", "ignore").lstrip()  # whatever the encoding
+    is_replay = plain.startswith("{") and '"player_active_pokemon"' in plain
+    return bool(NAME.fullmatch(name)) or name.endswith(".json.lz4") or is_replay
 
 
 def read(path: Path, reading: Reading) -> Iterator[Record]:
@@ -110,7 +111,7 @@ def _content(where: str, file: IO[bytes]) -> bytes:
         content = (import_extra("lz4.frame", "pokemon").open(file) if compressed else file).read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise Damaged(f"{where} is past the limit of {MAX_BYTES // 2**20} MB for one replay. Remove it.")
-    return content.removeprefix(codecs.BOM_UTF8)
+    return content
 
 
 @cache
@@ -123,14 +124,16 @@ def _schema() -> Any:
 def _parse(where: str, content: bytes) -> Replay:
     from pydantic import ValidationError
 
-    with parsing(where, ValueError):
+    with parsing(where, ValueError, RecursionError):
         try:
-            replay = _schema().validate_json(content)
+            replay = _schema().validate_python(json.loads(content))
         except ValidationError as error:
             first = error.errors(include_url=False)[0]
             raise ValueError(": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))) from None
         if len(replay.states) - len(replay.actions) not in (0, 1):
             raise ValueError(f"{len(replay.states)} states have {len(replay.actions)} actions")
+    if max(replay.actions, default=0) >= ACTIONS:
+        raise Damaged(f"{where} holds a Terastallized move, which is not one of the {ACTIONS} actions. Remove it.")
     return replay
 
 
@@ -144,10 +147,10 @@ def _record(where: str, replay: Replay, reading: Reading) -> Record:
         "metamon",
         {key: np.stack([row[key] for row in rows]) for key in rows[0]},
         np.maximum(np.array(actions, np.int64), 0),
-        [reward(before, after) for before, after in zip(states, states[1:], strict=False)],
+        [reading.reward(before, after) for before, after in zip(states, states[1:], strict=False)],
         terminated=True,
         # A choice that its own state rules out has no probability under the mask, and counts as missing too.
         action_known=np.array([action in possible for action, possible in zip(actions, legal, strict=False)], bool),
     )
-    record.spaces = reading.battle_spaces
+    record.spaces, record.vocabulary = reading.battle_spaces, vocabulary.digest
     return record

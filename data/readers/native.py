@@ -46,7 +46,7 @@ def read(path: Path, arrays: Arrays) -> Record:
     )
     if spaces and arrays["actions"].shape[1:] != (spaces.actions.width,):
         raise Damaged(f"{path} is damaged: 'actions' does not fit {spaces.action_space}. Copy or export it again.")
-    record.spaces, record.encoded = spaces, metadata.encoded
+    record.spaces, record.encoded, record.vocabulary = spaces, metadata.encoded, metadata.vocabulary
     record.action_range, record.clip_actions = metadata.action_range, metadata.clip_actions
     return record
 

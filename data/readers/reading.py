@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from ..errors import UserError
-from ..pokemon import Vocabulary, battle_spaces
+from ..pokemon import BattleReward, Vocabulary, battle_spaces
 from ..spaces import Spaces
 from ..spill import GB
 
@@ -59,6 +59,10 @@ class Reading:
     def vocabulary(self) -> Vocabulary:
         """Built at the first replay, so that other runs' configs do not mention it."""
         return Vocabulary()
+
+    @cached_property
+    def reward(self) -> BattleReward:
+        return BattleReward()
 
     @cached_property
     def battle_spaces(self) -> Spaces:

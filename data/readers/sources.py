@@ -133,6 +133,8 @@ def _folder(folder: Path, reading: Reading) -> Iterator[Record]:
             yield from _member(path, kind, reading)
         elif kind == "pickle":
             log.warning("Ignored: %s", pickled(path, "the file"))
+        elif path.name.lower().endswith((".tar.gz", ".tgz")):
+            log.warning("Ignored: %s is a compressed archive. Unpack it, or decompress it to a .tar.", path)
     yield from rllib.read(shards, reading)
 
 

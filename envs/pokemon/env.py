@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from ...data.pokemon import State, battle_spaces, observe, reward
+from ...data.pokemon import State, battle_spaces, observe
 from ...data.pokemon.actions import ACTIONS
 from ..wrappers import SCRIPTED_ACTION
 from .match import Match
@@ -79,7 +79,7 @@ class Battles:
             state = match.state(side)
             legal = match.legal(side) if task.mask_actions else range(ACTIONS)
             observations[agent] = observe(state, legal, task.vocabulary)
-            rewards[agent] = reward(self._shown.get(side, state), state, task.win_reward)
+            rewards[agent] = task.reward(self._shown.get(side, state), state)
             infos[agent] = {SCRIPTED_ACTION: self._played} if side == 0 and self.script and self._decisions else {}
             if match.over or truncated:
                 result = {"won": state.battle_won, "lost": state.battle_lost}

@@ -1,5 +1,7 @@
 """The Task: which formats, teams and opponents are played, and how often each opponent is beaten."""
 
+import hashlib
+import json
 import math
 import re
 from collections import defaultdict
@@ -13,9 +15,8 @@ import gin
 from ...data import Spaces, UserError
 from ...data.dataset import Split
 from ...data.errors import import_extra
-from ...data.pokemon import Vocabulary
-from ...data.pokemon.reward import WIN_REWARD
-from ...data.ranges import NonNegative, PositiveInt
+from ...data.pokemon import BattleReward, Vocabulary
+from ...data.ranges import PositiveInt
 from ..scenarios import SEEDS, Episode
 from ..task import Task
 from .install import package, program
@@ -42,14 +43,13 @@ class Showdown(Task):
         eval_opponents: Sequence[str] = SCRIPTS,
         saved_runs: dict[str, str] | None = None,
         max_decisions: PositiveInt = 200,
-        win_reward: NonNegative = WIN_REWARD,
         mask_actions: bool = True,
     ) -> None:
         self.formats = [battle_format] if isinstance(battle_format, str) else list(battle_format)
         self.teams, self.opponent_teams, self.saved_runs = teams, opponent_teams or teams, saved_runs or {}
         self.train_opponents, self.eval_opponents = list(train_opponents), list(eval_opponents)
-        self.max_decisions, self.win_reward, self.mask_actions = max_decisions, win_reward, mask_actions
-        self.vocabulary = Vocabulary()
+        self.max_decisions, self.mask_actions = max_decisions, mask_actions
+        self.vocabulary, self.reward = Vocabulary(), BattleReward()
         if not (self.formats and self.train_opponents and self.eval_opponents):
             raise UserError("Showdown.battle_format, train_opponents and eval_opponents each need at least one entry.")
         for name in self.saved_runs:
@@ -95,6 +95,9 @@ class Showdown(Task):
         for folder in self.saved_runs.values():
             self.vocabulary.require_same(Path(folder).expanduser())
         return super().spaces(script, vector)
+
+    def fingerprints(self) -> dict[str, str]:
+        return {self.teams: hashlib.sha256(json.dumps(self.lineups).encode()).hexdigest()} if self.teams else {}
 
     def opponents(self) -> dict[str, str]:
         return self.saved_runs

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,12 @@ from .simulator import BattleError, Simulator
 MAX_FILE_BYTES, MAX_TEAM_CHARACTERS = 2**22, 20_000
 HEADING = re.compile(r"^[ \t]*===[ \t]*(?:\[(\w+)\])?(.*)$", re.MULTILINE)  # of each team in a teambuilder's backup
 SHOWN = 10
+# What Showdown's importer reads after a Pokémon's first line. It drops any other line without a word.
+STAT = r"\d+ (?i:hp|atk|def|spa|spd|spe|spc)"
+DETAIL = re.compile(
+    r"[-~].*|[A-Za-z]+ [Nn]ature.*|(Trait|Ability|Level|Happiness|Pokeball|Hidden Power|Tera Type):( .*)?"
+    rf"|(Shiny|Gigantamax): (Yes|No)|[EI]Vs:( {STAT}( */ *{STAT})*)?"
+)
 
 
 def load_teams(folder: str, battle_format: str) -> list[str]:
@@ -72,7 +79,12 @@ def _validated(path: Path, battle_format: str, texts: tuple[_Text, ...]) -> list
 def _check(simulator: Simulator, battle_format: str, text: str) -> dict[str, Any]:
     if len(text) > MAX_TEAM_CHARACTERS:
         return {"problems": [f"It is past the limit of {MAX_TEAM_CHARACTERS:,} characters."]}
+    # A team that was copied from a web page or a word processor has no-break spaces and long dashes.
+    lines = [re.sub("^[\u2010-\u2015\u2212]", "-", " ".join(line.split())) for line in text.strip().split("\n")]
+    for before, line in pairwise(lines):
+        if line and before not in ("", "---") and not DETAIL.fullmatch(line) and not lines[0].startswith("["):
+            return {"problems": [f"Showdown cannot read the line {line[:80]!r}."]}
     try:
-        return simulator.call("team", format=battle_format, text=text.strip())
+        return simulator.call("team", format=battle_format, text="\n".join(lines))
     except BattleError as error:
         return {"problems": [f"It is not Showdown's export text. {error}"]}

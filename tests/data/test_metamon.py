@@ -1,6 +1,7 @@
 """The observation, reward and vocabulary of Pokémon battles, and the reader of Metamon's replays."""
 
 import codecs
+import gzip
 import io
 import json
 import tarfile
@@ -12,7 +13,7 @@ from pydantic import TypeAdapter
 from toy_battles import move, pokemon, replay, replay_name, state
 
 from ginrl.data import OfflineDataset, UserError, describe
-from ginrl.data.pokemon import State, Vocabulary, numbers, reward, words
+from ginrl.data.pokemon import BattleReward, State, Vocabulary, numbers, words
 from ginrl.data.readers import metamon
 
 pytest.importorskip("poke_env", reason="needs the pokemon extra")
@@ -79,7 +80,7 @@ def test_names_are_cleaned_sorted_and_padded():
     ],
 )
 def test_rewards(after, expected):
-    assert reward(parse(state()), parse(state(**after))) == expected
+    assert BattleReward()(parse(state()), parse(state(**after))) == expected
 
 
 def test_missing_and_impossible_actions_are_context_only(tmp_path):
@@ -133,17 +134,18 @@ def test_filters(tmp_path):
 @pytest.mark.parametrize(
     "content, cause",
     [
-        (b"", "Invalid JSON"),
-        (replay()[:-50], "Invalid JSON"),
-        (b"[" * 100_000, "Invalid JSON"),
+        (b"", "Expecting value"),
+        (replay()[:-50], "damaged or cut off"),
+        (b"[" * 100_000, "recursion"),
         (lz4.compress(replay())[:-30], "damaged or cut off"),
         (lz4.compress(b" " * (metamon.MAX_BYTES + 1)), "past the limit of 32 MB"),
         (replay().replace(b'"hp_pct": 1.0', b'"hp_pct": NaN', 1), "states.0.player_active_pokemon.hp_pct"),
         (replay().replace(b'"weather"', b'"climate"'), "states.0.weather: Field required"),
-        (replay([11]), "actions.0"),
+        (replay([13]), "actions.0"),
+        (replay([11]), "Terastallized"),
         (replay().replace(b"[1, -1, 4, -1]", b"[1]"), "4 states have 1 actions"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_damaged_replay_is_named_once_and_harms_no_other(content, cause, tmp_path, caplog):
     files = {replay_name(1): content, replay_name(2): replay()}
@@ -155,6 +157,15 @@ def test_a_damaged_replay_is_named_once_and_harms_no_other(content, cause, tmp_p
     dataset = OfflineDataset(str(tmp_path))
     assert len(list(dataset.trajectories())) == len(list(dataset.trajectories())) == len(dataset.set_aside) == 2
     assert [replay_name(1) in message and cause in message for message in caplog.messages] == [True, True]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_renamed_replay_from_windows_is_read_and_a_compressed_tar_is_named(encoding, tmp_path, caplog):
+    (tmp_path / "battle.json").write_text(replay().decode(), encoding=encoding)
+    (tmp_path / "more.tar.gz").write_bytes(gzip.compress(tar({replay_name(): replay()})))
+    gin.bind_parameter("BattleReward.win", 2.0)
+    assert [each.rewards.tolist() for each in OfflineDataset(str(tmp_path)).trajectories()] == [[0, 0, 2]]
+    assert len(caplog.messages) == 1 and "more.tar.gz is a compressed archive" in caplog.text
 
 
 @pytest.mark.parametrize("into_second", [100, 1000])

@@ -6,6 +6,7 @@ import signal
 import subprocess
 from contextlib import closing
 
+import gin
 import numpy as np
 import pytest
 from toy_battles import hold_simulator, team, team_folder
@@ -126,7 +127,8 @@ def test_endings(tmp_path):
     _, _, terminated, truncated, info = env.step(0)
     assert (terminated, truncated, info["won"], info["lost"]) == (True, False, False, False)
 
-    env = duel(tmp_path, "gen1ou", [("Tauros", "Earthquake")], [("Diglett", "Level: 15", "Growl")], win_reward=10.0)
+    gin.bind_parameter("BattleReward.win", 10.0)
+    env = duel(tmp_path, "gen1ou", [("Tauros", "Earthquake")], [("Diglett", "Level: 15", "Growl")])
     env.reset(seed=0)
     _, reward, terminated, _, info = env.step(0)
     assert (reward, terminated, info["won"]) == (12.5, True, True)
@@ -208,13 +210,14 @@ def test_teams_as_people_save_them(tmp_path, caplog):
         "windows.TXT": "\ufeff" + plain.replace("\n", "  \r\n") + "\r\n\r\n",
         "backup.txt": f"=== [gen1ou] A ===\n\n{plain}\n\n=== [gen9ou] B ===\n\nMew\n\n=== [gen1ou] C ===\n{plain}",
         "named.gen1ou_team": plain.replace("Tauros", "Zoë|]>eval 1\u2028|win|p1 (Tauros)"),
+        "web.txt": plain.replace(" ", "\xa0").replace("-", "\u2013"),
         "packed.txt": expected + "\n",
         "other.gen2ou_team": "Lugia",
     }
     (tmp_path / "saved").mkdir()
     for name, content in files.items():
         (tmp_path / "saved" / name).write_bytes(content.encode())
-    assert load_teams(str(tmp_path / "saved"), "gen1ou") == [expected] * 5
+    assert load_teams(str(tmp_path / "saved"), "gen1ou") == [expected] * 6
     assert not caplog.messages
 
 
@@ -224,11 +227,13 @@ def test_teams_as_people_save_them(tmp_path, caplog):
         (team(("Mewtwo", "Psychic")).encode(), "Mewtwo is tagged Uber"),
         (team(("Tauros", "Spore")).encode(), "can't learn Spore"),
         (b"", "holds no Pok"),
+        (team((*TAUROS, "EVs: 252 Atack")).encode(), "cannot read the line 'EVs: 252 Atack'"),
+        (b"Tauros\n- Hyper Beam\nBody Slam", "cannot read the line 'Body Slam'"),
         (team(TAUROS).encode("utf-16"), "cannot be read as UTF-8"),
         (b"Mew\n" * 6000, "past the limit of 20,000 characters"),
         (b" " * (2**22 + 1), "past the limit of 4 MB"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_an_illegal_team_is_named_and_harms_no_other(content, cause, tmp_path, caplog):
     (tmp_path / "bad.txt").write_bytes(content)

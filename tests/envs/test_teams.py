@@ -89,6 +89,18 @@ def test_the_off_policy_agent_learns_as_a_team(tmp_path):
     assert {t.agent for t in stored(tmp_path / "buffer/fifo")} == {"runner_0", "runner_1", "runner_2"}
 
 
+def test_a_rival_plays_alike_in_every_evaluation_is_capped_and_may_not_change(tmp_path):
+    run_ppo(tmp_path / "rival", *RELAY, "Experiment.select = 'last'")
+    bindings = [*RELAY, f"PettingZooTask.rivals = {{'runner_1': {str(tmp_path / 'rival')!r}}}"]
+    bindings += ["Relay.lives = [2, 10000, 3]", "Experiment.max_eval_steps = 20", "Relay.spiteful = True"]
+    run_ppo(tmp_path / "run", *bindings, "Experiment.train_batches_per_epoch = 0", "Experiment.dev_episodes = 20")
+    assert column(tmp_path / "run", "dev/capped_episodes") == [20] * 3
+    assert len(set(column(tmp_path / "run", "dev/mean_return"))) == 1
+    run_ppo(tmp_path / "rival", *RELAY, "Experiment.epochs = 3", "Experiment.select = 'last'")
+    with pytest.raises(UserError, match="with other content"):
+        run_ppo(tmp_path / "run", *bindings, "Experiment.train_batches_per_epoch = 0", "Experiment.dev_episodes = 20")
+
+
 def test_a_stored_run_plays_a_rival_whose_steps_do_not_count(ginrl, tmp_path):
     run_ppo(tmp_path / "rival", *RELAY)
     rival = f"PettingZooTask.rivals = {{'runner_1': {str(tmp_path / 'rival')!r}}}"

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from toy_runs import NO_ENVIRONMENT, PHASES, column, differing, epochs_kept, records, run, stored, tensors
+from toy_runs import NO_ENVIRONMENT, PHASES, column, differing, epochs_kept, records, run, run_ppo, stored, tensors
 
 from ginrl.data import UserError
 from ginrl.experiments import load_policy, train

@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from toy_battles import hold_simulator, replay, replay_name
+from toy_battles import hold_simulator, replay, replay_name, team_folder
 from toy_runs import differing, flags, stored, tensors
 
 from ginrl.data.pokemon import Vocabulary
@@ -72,8 +72,31 @@ def test_a_run_keeps_its_vocabulary_and_refuses_another(ginrl, tmp_path):
         ["offline", "--data", data, "--init", moved, "--dir", run, *flags(*ON_REPLAYS)],
     ):
         assert "numbers its 2 words differently" in ginrl("train", *arguments, "-b", other, status=2).err
-    refusal = ginrl("check", "offline", "--data", tmp_path / "converted", *flags(*ON_REPLAYS), status=2).err
-    assert "written with a vocabulary of 2 words, not with the default" in refusal
+    for bindings in (ON_REPLAYS, [*ON_REPLAYS, other]):
+        refusal = ginrl("check", "offline", "--data", tmp_path / "converted", *flags(*bindings), status=2).err
+        assert "written with another vocabulary (2 words)" in refusal
+
+
+def test_teams_may_move_but_not_change_and_a_rate_that_training_lacks_cannot_stop_it(ginrl, tmp_path):
+    held, run = hold_simulator(), tmp_path / "run"
+    tiny = [
+        *ON_REPLAYS,
+        "Showdown.battle_format = 'gen1ou'",
+        "Showdown.max_decisions = 2",
+        "Experiment.dev_episodes = 3",
+    ]
+    tiny += ["Experiment.env_mode = 'sync'", "Experiment.eval_actors = 1", "Experiment.train_timesteps_per_epoch = 1"]
+
+    def train(name, move, *bindings, status=0):
+        teams = f"Showdown.teams = {team_folder(tmp_path / name, ('Tauros', move))!r}"
+        return ginrl(
+            "train", "online", "tasks/pokemon.gin", "--dir", run, *flags(*tiny, teams, *bindings), status=status
+        )
+
+    assert "no metric" in train("a", "Stomp", "Experiment.stop = {'train/random_win_rate': 1}", status=2).err
+    train("b", "Stomp")
+    train("moved", "Stomp", "Experiment.epochs = 2")
+    assert "with other content" in train("changed", "Body Slam", "Experiment.epochs = 3", status=2).err and held
 
 
 def test_pokemon_cpu_runs_its_phases_and_then_plays_itself(ginrl, tmp_path):

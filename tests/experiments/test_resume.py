@@ -23,6 +23,7 @@ from toy_runs import (
 )
 
 from ginrl.data import UserError
+from ginrl.envs import Task
 from ginrl.experiments import load_policy, train
 from ginrl.experiments.folder import RunFolder
 
@@ -133,6 +134,41 @@ def test_a_damaged_newest_checkpoint_is_set_aside_and_made_again(file, moved, ca
     assert len(list(moved.glob("second/checkpoints/damaged-epoch-000002-*"))) == 1
     assert [record["updates"] for record in records(moved, "learn/loss")] == [2, 4, 6, 8]
     assert load_policy(moved, "last").act([1, 0]) in (0, 1)
+
+
+def test_a_damaged_checkpoint_off_the_schedule_is_set_aside_too(tmp_path, monkeypatch):
+    bindings = [*STOPPABLE, "Experiment:\n epochs = 4\n ckpt_interval = 2\n val_interval = 9\n select = 'last'"]
+    interrupt(tmp_path, bindings, "train 3", monkeypatch)
+    (checkpoint(tmp_path, 3) / "state.json").write_text("{")
+    run(tmp_path, *bindings)
+    assert epochs_kept(tmp_path) == [0, 2, 4] and any(tmp_path.glob("train/checkpoints/damaged-epoch-000003-*"))
+
+
+def test_a_damaged_best_checkpoint_gives_way_to_a_later_one(tmp_path, monkeypatch, caplog):
+    scores = iter([9, 1, 1, 2])
+    monkeypatch.setattr(Task, "score", lambda self, metrics: next(scores))
+    run(tmp_path, "Experiment.score_heldout = False")
+    (checkpoint(tmp_path, 0) / "weights.safetensors").write_text("")
+    with pytest.raises(UserError, match="damaged.*Resume with more epochs"):
+        run(tmp_path)
+    assert run(tmp_path, "Experiment.epochs = 3")["train"]["checkpoint"].endswith("epoch-000003")
+    assert "It was the best" in caplog.text
+
+
+def test_a_phase_whose_only_checkpoint_is_damaged_can_start_again(tmp_path, monkeypatch):
+    interrupt(tmp_path, [*STOPPABLE, *PHASES], "second 0", monkeypatch)
+    (checkpoint(tmp_path, 0, "second") / "state.json").write_text("{")
+    with pytest.raises(UserError, match="Remove .*second/checkpoints to start its phase again"):
+        run(tmp_path, *STOPPABLE, *PHASES)
+    shutil.rmtree(tmp_path / "second/checkpoints")
+    assert run(tmp_path, *STOPPABLE, *PHASES)["second"]["updates"] == 8
+
+
+def test_an_environment_that_keeps_failing_costs_no_finished_epoch(tmp_path):
+    faulty = ["GymTask.env_id = @Faulty", "Faulty.first_seed = 2000000", "Experiment.start_collecting_at_epoch = 3"]
+    with pytest.raises(UserError, match="after 3 restarts"):
+        run(tmp_path, *faulty, "Experiment:\n epochs = 9\n ckpt_interval = 9\n val_interval = 9")
+    assert epochs_kept(tmp_path) == [0, 3]
 
 
 def test_an_earlier_phase_s_checkpoints_are_not_needed_to_go_on(moved):

@@ -8,12 +8,15 @@ from gymnasium.spaces import Box, Discrete
 @gin.configurable
 class Relay:
     """Agent i lives for `lives[i]` actions, and gets 1 for each that repeats its cue. With `turns` only one agent at
-    a time is shown, and with `haunted` the dead stay in the dictionaries. Odd seeds end by time."""
+    a time is shown, and with `haunted` the dead stay in the dictionaries. Odd seeds end by time.
+    With `spiteful`, the sum of all actions is added to each reward."""
 
-    def __init__(self, lives=(2, 5, 3), turns=False, haunted=False, choices=(2, 2, 2), render_mode=None):
+    def __init__(
+        self, lives=(2, 5, 3), turns=False, haunted=False, spiteful=False, choices=(2, 2, 2), render_mode=None
+    ):
         self.possible_agents = [f"runner_{number}" for number in range(len(lives))]
         self.lives, self.choices = (dict(zip(self.possible_agents, each, strict=False)) for each in (lives, choices))
-        self.turns, self.haunted = turns, haunted
+        self.turns, self.haunted, self.spiteful = turns, haunted, spiteful
 
     def observation_space(self, agent):
         return Box(-9, 99, (3,))
@@ -37,7 +40,8 @@ class Relay:
 
     def step(self, actions):
         assert sorted(actions) == self.asked
-        rewards = {agent: float(action == self.cues[agent]) for agent, action in actions.items()}
+        extra = self.spiteful * sum(actions.values())
+        rewards = {agent: float(action == self.cues[agent]) + extra for agent, action in actions.items()}
         for agent in actions:
             self.taken[agent] += 1
         ended = [a for a in (self.possible_agents if self.haunted else actions) if self.taken[a] == self.lives[a]]
