@@ -173,6 +173,13 @@ def test_bindings_that_nothing_uses_get_one_warning(tmp_path, caplog):
     assert warning.endswith("GRUTrajEncoder.d_hidden, Lever.bound")
 
 
+def test_data_that_no_phase_learns_from_gets_a_warning(toy_data, tmp_path, caplog):
+    run(tmp_path / "agent", f"OfflineDataset.path = '{toy_data}'")
+    assert "No phase learns from" not in caplog.text
+    run_ppo(tmp_path / "ppo", f"OfflineDataset.path = '{toy_data}'")
+    assert "No phase learns from the offline data" in caplog.text
+
+
 def test_a_phase_that_collects_nothing_does_not_wait_for_it(tmp_path):
     offline = ["second/Experiment.train_timesteps_per_epoch = 0", "Run.phases = ['first', 'second']"]
     phases = run(tmp_path, *offline, "Agent.warmup_env_steps = 1000")
