@@ -11,7 +11,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 import numpy as np
 
 from .spaces import ILLEGAL, Spaces
-from .trajectory import Trajectory
+from .trajectory import COST_WEIGHT, Trajectory
 
 Array = TypeVar("Array")  # numpy here; tensors once a learner has mapped it to its device
 
@@ -54,7 +54,7 @@ class Batch(Timesteps[Array]):
     rows: Array  # (M,)
     actions: Array  # (M, A), encoded; zeros where unknown
     known: Array  # (M,) bool
-    rewards: Array  # (M,), raw
+    rewards: Array  # (M,), unscaled, less the weighted costs; those in `rl2` are raw
     terminated: Array  # (M,) bool
     remaining: Array  # (M,): steps from this one to the end of its window, itself included
     known_count: int
@@ -85,6 +85,9 @@ class Batch(Timesteps[Array]):
 
         terminated = np.zeros(len(rows), bool)
         terminated[step_ends - 1] = [t.terminated and stop == len(t) for t, _, stop in windows]
+        rewards = rl2[rows + 1, 0]
+        if any(COST_WEIGHT in t.extras for t, *_ in windows):
+            rewards -= np.concatenate([t.penalties(start, stop) for t, start, stop in windows])
         first_times = np.array([t.first_step + start for t, start, _ in windows])
         return Batch.of(
             {key: np.concatenate([t.observations[key][a : b + 1] for t, a, b in windows]) for key in spaces.leaves},
@@ -94,7 +97,7 @@ class Batch(Timesteps[Array]):
             rows=rows,
             actions=rl2[rows + 1, 1:],
             known=known[rows + 1],
-            rewards=rl2[rows + 1, 0],
+            rewards=rewards,
             terminated=terminated,
             remaining=step_ends[window_of_step] - np.arange(len(rows)),
             known_count=int(known[rows + 1].sum()),

@@ -8,6 +8,8 @@ import numpy as np
 from .errors import UserError
 from .validation import validated
 
+COST, COST_WEIGHT = "cost", "cost_weight"  # in `extras`; the first is also the key of a step's `info`
+
 
 @dataclass(eq=False, slots=True)
 class Trajectory:
@@ -19,7 +21,7 @@ class Trajectory:
     action_known  (T,) bool, or None if all are known. An unknown action's row holds any member of the space.
     first_step    the index of the first observation in its episode
     first_rl2     (1 + encoded action width,): the reward and action before a piece that starts mid-episode
-    extras        name -> (T, ...), such as the behaviour log-probability or a cost
+    extras        name -> (T, ...), such as the behaviour log-probability, or 'cost' and 'cost_weight'
     """
 
     observations: dict[str, np.ndarray]
@@ -37,6 +39,12 @@ class Trajectory:
 
     def __len__(self) -> int:
         return len(self.rewards)
+
+    def penalties(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """What learning takes off these steps' rewards: their costs, where those have weights."""
+        if COST in self.extras and COST_WEIGHT in self.extras:
+            return (self.extras[COST][start:stop] * self.extras[COST_WEIGHT][start:stop]).astype(np.float32)
+        return np.zeros_like(self.rewards[start:stop])
 
     @classmethod
     def from_arrays(

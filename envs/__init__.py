@@ -1,6 +1,6 @@
 """Tasks, their scenarios, and the workers that run their environments. Never imports torch."""
 
-from . import pokemon, webshop
+from . import driving, pokemon, safety, webshop
 from .cartpole import CartPoleDemonstrator
 from .gym_task import GymTask
 from .memory import Attempts, Bandit, ThompsonSampling, TMaze
@@ -23,6 +23,8 @@ __all__ = [
     "TMaze",
     "Task",
     "ThompsonSampling",
+    "driving",
     "pokemon",
+    "safety",
     "webshop",
 ]

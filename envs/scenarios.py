@@ -1,8 +1,9 @@
 """The Scenarios seam: which episode is played next."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,15 @@ SEEDS = {"dev": range(1_000_000), "heldout": range(1_000_000, 2_000_000), "train
 
 @dataclass(frozen=True)
 class Scenario:
-    """An episode starts with `env.reset(seed=seed, options=parameters)`."""
+    """An episode starts with `env.reset(seed=seed, options=parameters)`.
+
+    With a `cost_weight`, each step's `info['cost']` is stored, and learning takes that many times it off the reward.
+    """
 
     seed: int
     group: int | None = None
     parameters: dict[str, Any] | None = None
+    cost_weight: float | None = None
 
 
 @dataclass
@@ -29,7 +34,8 @@ class Episode:
     length: int = 0
     terminated: bool = False
     capped: bool = False  # stopped by the evaluation's step limit, not by the environment
-    info: dict[str, float] = field(default_factory=dict)  # the last value of each number in `info`; the agents' mean
+    # The last value of each number in `info`, but the sum of 'cost'. With several agents, their mean.
+    info: dict[str, float] = field(default_factory=dict)
     returns: dict[str, float] = field(default_factory=dict)  # of each agent, where they have names
 
 
@@ -44,8 +50,22 @@ class Scenarios(ABC):
     def begin_epoch(self, rng: np.random.Generator) -> None:  # noqa: B027
         """Gives the epoch's source of chance."""
 
+    def end_epoch(self, episodes: Sequence[Episode]) -> None:  # noqa: B027
+        """Hears the episodes that ended in the epoch, on all ranks."""
+
+    def open(self, folder: Path, rank: int, ranks: int) -> None:  # noqa: B027
+        """Comes first in a phase. `folder` holds the `files` of earlier phases, and of the run behind --init."""
+
+    def files(self) -> dict[str, str]:
+        """Name -> text, to be written at the phase's end."""
+        return {}
+
+    def metrics(self) -> dict[str, float]:
+        """Logged under 'scenarios/' after each epoch."""
+        return {}
+
     def state(self) -> dict[str, Any]:
-        """What `observe` has learnt in this phase, as JSON for a checkpoint."""
+        """What it has learnt in this phase, as JSON for a checkpoint."""
         return {}
 
     def resume(self, state: dict[str, Any]) -> None:  # noqa: B027
@@ -53,11 +73,11 @@ class Scenarios(ABC):
 
 
 class UniformScenarios(Scenarios):
-    def __init__(self, seeds: range) -> None:
-        self.seeds, self._rng = seeds, np.random.default_rng(0)
+    def __init__(self, seeds: range, cost_weight: float | None = None) -> None:
+        self.seeds, self.cost_weight, self._rng = seeds, cost_weight, np.random.default_rng(0)
 
     def next(self) -> Scenario:
-        return Scenario(self.seeds[self._rng.integers(len(self.seeds))])
+        return Scenario(self.seeds[self._rng.integers(len(self.seeds))], cost_weight=self.cost_weight)
 
     def begin_epoch(self, rng: np.random.Generator) -> None:
         self._rng = rng

@@ -16,6 +16,8 @@ class Task(ABC):
     """Only `make` is required. A task is pickled to the workers, so it should hold settings, not simulators."""
 
     agents: Sequence[str] = ()  # the names of a TeamEnv's agents, which `spaces` finds out
+    exclusive: bool = False  # True: a process can hold only one of its environments
+    headline: Sequence[str] = ("mean_return",)  # the metrics that tables show; arms are compared on the first
 
     @property
     def seats(self) -> int:
@@ -80,6 +82,6 @@ class Task(ABC):
         """Path -> digest of each file that the task reads, so that a run can tell when one has changed."""
         return {}
 
-    def score(self, metrics: dict[str, float]) -> float | None:
-        """Ranks checkpoints by their dev metrics, higher first. None rejects one."""
+    def score(self, metrics: dict[str, float]) -> float | tuple[float, ...] | None:
+        """Ranks checkpoints by their dev metrics, higher first. A tuple's later parts break ties. None rejects one."""
         return metrics["mean_return"]

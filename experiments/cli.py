@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from ..data import UserError
-from .console import messages
+from .console import aligned, messages
 from .files import to_json
 from .signals import end_with_launcher, terminable
 
@@ -50,14 +50,14 @@ def reporting(as_json: bool) -> Iterator[dict[str, Any]]:
 def score_table(summary: dict[str, Any]) -> str:
     """One row per phase, under one for the offline data."""
     phases = summary["phases"]
-    metric = "mean_return" if all("mean_return" in phase["dev"] for phase in phases.values()) else "action_nll"
+    choices = [*list(phases.values())[-1].get("headline", []), "mean_return"]
+    metric = next((name for name in choices if all(name in phase["dev"] for phase in phases.values())), "action_nll")
     rows = [("phase", "updates", "env steps", f"dev {metric}", f"heldout {metric}")]
     for name, phase in phases.items():
         values = [phase.get(split, {}).get(metric) for split in ("dev", "heldout")]
         scores = ["-" if value is None else f"{value:.4g}" for value in values]
         rows.append((name, f"{phase['updates']:,}", f"{phase['env_steps']:,}", scores[0], scores[1]))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+    lines = aligned(rows)
     data = {key: value for phase in phases.values() for key, value in phase["data"].items()}
     lines += [f"The data's mean return: {value:.4g}" for key, value in data.items() if "offline_mean_return" in key]
     return "\n".join([*lines, f"The run is in {summary['dir']}"])
@@ -154,6 +154,19 @@ def collect(
     run, configs = (sources[0], ()) if policy is None else (None, sources)
     with reporting(as_json) as result:
         result.update(playback.collect(run, Request(configs, **request), policy, episodes, out, greedy))
+
+
+@cli.command()
+@click.argument("runs", nargs=-1, required=True)
+@click.option("--metric", "metrics", multiple=True, help="A column; the first decides. Default: the task's own.")
+@click.option("--lower", is_flag=True, help="A lower value of the first metric is better.")
+@json_option
+def compare(runs: tuple[str, ...], metrics: tuple[str, ...], lower: bool, as_json: bool) -> None:
+    """Show methods side by side on heldout. Runs that differ only in their seeds form an arm."""
+    from . import comparison
+
+    result = comparison.compare(runs, metrics, lower)
+    click.echo(to_json(result).rstrip() if as_json else comparison.table(result))
 
 
 @cli.command("import")

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..agent.learner import Policy
 from ..data import Spaces, Timesteps, Trajectory, UserError
+from ..data.trajectory import COST, COST_WEIGHT
 from ..data.validation import LARGEST
 from ..envs.host import Answers, Commands, Failure, Step
 from ..envs.pool import Pool
@@ -196,14 +197,15 @@ class Collector:
             part.action = self._scripted(slot, step.action)
         part.steps += 1
         part.total_reward += step.reward
-        part.info.update(step.info)
+        spent = {COST: part.info.get(COST, 0.0) + step.info[COST]} if COST in step.info else {}
+        part.info.update(step.info, **spent)
         part.terminated = step.terminated
         self._rl2[slot, 0] = step.reward
         if recording := part.recording:
             recording.observations.append(self._observation(slot))
             recording.actions.append(part.action)
             recording.rewards.append(step.reward)
-            recording.extras.append(part.extras)
+            recording.extras.append(part.extras | self._costs(slot, step, game.episode.scenario))
             if ended or capped:
                 rollout.trajectories.append(self._finish(slot, part, game, step.terminated, not step.terminated))
             elif len(recording.rewards) >= recording.limit:
@@ -212,6 +214,13 @@ class Collector:
             game.ended.append((slot, game.live.pop(slot)))
         else:
             self._due[slot] = part
+
+    def _costs(self, slot: int, step: Step, scenario: Scenario) -> dict[str, Any]:
+        if scenario.cost_weight is None:
+            return {}
+        if not abs(step.info.get(COST, np.nan)) <= LARGEST:
+            self._refuse(slot // self.seats, f"Its scenario weighs costs, so every step needs a finite info['{COST}'].")
+        return {COST: np.float32(step.info[COST]), COST_WEIGHT: np.float32(scenario.cost_weight)}
 
     def _scripted(self, slot: int, action: Any) -> np.ndarray | str:
         codec = self.spaces.actions

@@ -14,7 +14,7 @@ import numpy as np
 from ..agent.learner import Learner, Policy, Setup
 from ..data import Dataset, MixtureOfDatasets, Sampling, Spaces, Storage, UserError
 from ..data.dataset import Split
-from ..envs import GymTask, Task
+from ..envs import GymTask, Scenarios, Task
 from ..envs.pool import AsyncPool, Binding, Pool, SyncPool
 from ..envs.vector import VectorPool
 from .collector import Collector
@@ -43,6 +43,12 @@ class Experiment(Settings):
             )
         if self.task is None and (default := GymTask()).env_id is not None:
             self.task = default
+        if self.task is not None and self.task.exclusive and self.env_mode != "async":
+            raise UserError(f"A process holds only one {self.task.name}, so it needs Experiment.env_mode = 'async'.")
+        if self.scenarios_type and self.env_mode == "already_vectorized":
+            raise UserError(
+                "Experiment.scenarios_type sets each episode's seed, so it needs env_mode 'async' or 'sync'."
+            )
         self.data: Dataset = MixtureOfDatasets() if self.dataset is None else self.dataset
         self.criteria = Criteria(self.stop or {}, self.stop_below or {})
 
@@ -70,6 +76,12 @@ class Experiment(Settings):
                 "'offline' or Experiment.train_timesteps_per_epoch = 0 (and train_scenarios_per_epoch = None)."
             )
         return spaces
+
+    def make_scenarios(self) -> Scenarios | None:
+        """Those to train on."""
+        if self.scenarios_type:
+            return self.scenarios_type(self.require_task("draw scenarios for"))
+        return self.task.scenarios("train") if self.task else None
 
     def slots(self, split: Split) -> int:
         """How many agents play that split at once. Ask after `find_spaces`."""
@@ -136,7 +148,7 @@ class Experiment(Settings):
         opponents = self._opponents(spaces, self.slots(split))
         pool: Pool
         if self.env_mode == "async":
-            workers = self.env_workers or os.cpu_count() or 1
+            workers = size if task.exclusive else self.env_workers or os.cpu_count() or 1
             pool = AsyncPool(task, split, script, spaces, size, workers, self.env_timeout, bindings)
         elif self.env_mode == "sync":
             pool = SyncPool(task, split, script, spaces, size)

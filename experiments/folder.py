@@ -12,11 +12,11 @@ from filelock import FileLock, Timeout
 from ..data import UserError
 from ..data.pokemon.vocabulary import RUN_COPY
 from .checkpoints import Checkpoint, Checkpoints, checkpoint_name, epoch_of
-from .files import read_json, to_json, write_atomically
+from .files import read_json, to_json, write_atomically, writing
 
 FORMAT = 1
 # What may be in a folder before it is a run: trajectories that the user put there, and the remains of a failed start.
-HARMLESS = {"buffer", "scratch", "code", "config.gin", "log.txt", RUN_COPY}
+HARMLESS = {"buffer", "scratch", "code", "scenarios", "config.gin", "log.txt", RUN_COPY}
 RESERVED = HARMLESS | {"wandb", "tensorboard", "checkpoints", "best", "last", "final"}
 
 
@@ -24,7 +24,7 @@ class RunFolder:
     def __init__(self, path: str | os.PathLike[str], rank: int = 0) -> None:
         self.path = Path(path).expanduser().absolute()
         self.config, self.metrics, self.log = (self.path / name for name in ("config.gin", "metrics.jsonl", "log.txt"))
-        self.buffer, self.code = self.path / "buffer", self.path / "code"
+        self.buffer, self.code, self.scenarios = (self.path / name for name in ("buffer", "code", "scenarios"))
         self.scratch = self.path / "scratch" / str(rank)
 
     @property
@@ -50,6 +50,19 @@ class RunFolder:
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_atomically(self.path / "summary.json", to_json(summary))
+
+    def write_scenario_files(self, files: dict[str, str]) -> None:
+        for name, text in files.items():
+            with writing(self.scenarios):
+                self.scenarios.mkdir(exist_ok=True)
+            write_atomically(self.scenarios / name, text)
+
+    def inherit_scenario_files(self, source: "RunFolder | None") -> None:
+        """For a run that has not begun, whose own can only be those of a failed start."""
+        with writing(self.scenarios):
+            shutil.rmtree(self.scenarios, ignore_errors=True)
+            if source and source.scenarios.is_dir():
+                shutil.copytree(source.scenarios, self.scenarios, copy_function=shutil.copyfile)
 
     def checkpoints(self, phase: str) -> Checkpoints:
         return Checkpoints(self.path / phase / "checkpoints")

@@ -26,7 +26,7 @@ class Progress:
     total_return: float = 0.0
     dev: dict[str, float] | None = None  # the latest
     best_epoch: int | None = None
-    best_score: float | None = None
+    best_score: float | list[float] | None = None
     recent: list[dict[str, float]] = field(default_factory=list)  # the metrics of the last training episodes
     stopped: dict[str, float] = field(default_factory=dict)  # the metrics that met a stop criterion
 

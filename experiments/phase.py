@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import math
 import time
 import zlib
 from collections.abc import Callable, Sequence
@@ -54,7 +53,9 @@ class Phase:
         self.optim = experiment.make_optim(self.learner, self.engine)
         self.checkpoints = context.folder.checkpoints(name)
         self.saver = Saver(self.checkpoints, context.folder.metrics, experiment.ckpt_minutes)
-        self.scenarios = self.task.scenarios("train") if self.task else None
+        self.scenarios = experiment.make_scenarios()
+        if self.scenarios:
+            self.scenarios.open(context.folder.scenarios, self.engine.rank, self.engine.ranks)
         self.progress, self._rng = Progress(), np.random.default_rng(0)
         self.journal = Journal(name, self.progress, context.trackers)
         self._collectors: dict[Split, Collector] = {}
@@ -199,10 +200,11 @@ class Phase:
         if settings.script is not None:
             self.dataset.add(fresh, protected=True)
             fresh = []
+        self.scenarios.end_epoch(episodes)
         played = [{name: float(value) for name, value in self.task.metrics(e).items()} for e in episodes]
         recent = [*progress.recent, *played][-max(settings.recent_episodes, len(played)) :]
         progress.recent = recent[-settings.recent_episodes :]
-        return fresh, {"train": average(played), "recent": average(recent)}
+        return fresh, {"train": average(played), "recent": average(recent), "scenarios": self.scenarios.metrics()}
 
     def _learn(self, fresh: list[Trajectory]) -> None:
         settings, updates = self.settings, self.learner.learn(fresh, self.optim)
@@ -212,7 +214,7 @@ class Phase:
                 self.journal.log_updates(self.optim.skipped())
         self.journal.log_updates(self.optim.skipped())
 
-    def _score(self, split: Split, count: int) -> dict[str, float]:
+    def _score(self, split: Split, count: int, suffix: str = "") -> dict[str, float]:
         settings = self.settings
         if self.task is None:
             torch.manual_seed(0)  # the TD target draws critics; a resumed run must score alike
@@ -222,10 +224,10 @@ class Phase:
             collector = self._collector(split, settings.task_script if scripted else None)
             policy = self._policy(scripted, split, self.engine.rank)
             metrics = score_policy(policy, self.task, collector, self.engine, split, count, settings.greedy(False))
-        self.journal.log(**{split: metrics})
-        shown = "mean_return" if "mean_return" in metrics else next(iter(metrics))
+        self.journal.log(**{split + suffix: metrics})
+        shown = next(name for name in (*(self.task.headline if self.task else ()), *metrics) if name in metrics)
         place = f"{self.name}, epoch {self.progress.epoch}" if split == "dev" else self.name
-        logging.getLogger("ginrl").info("%s: %s %s %.4g", place, split, shown, metrics[shown])
+        logging.getLogger("ginrl").info("%s: %s %s %.4g", place, split + suffix, shown, metrics[shown])
         return metrics
 
     def _validate(self) -> None:
@@ -233,10 +235,11 @@ class Phase:
         progress.dev = self._score("dev", self.settings.dev_episodes)
         # Losses do not rank policies, so without an environment the latest counts as the best. So it does on a tie.
         score = self.task.score(progress.dev) if self.task and self.settings.select == "best" else 0.0
-        if score is None or math.isnan(score):
+        if score is None or np.isnan(score).any():
             return
-        if progress.best_score is None or score >= progress.best_score:
-            progress.best_epoch, progress.best_score = progress.epoch, float(score)
+        ranking = [float(part) for part in np.atleast_1d(score)]
+        if progress.best_score is None or ranking >= list(np.atleast_1d(progress.best_score)):
+            progress.best_epoch, progress.best_score = progress.epoch, ranking
 
     def _keep(self, due: bool) -> None:
         """Ends an epoch. A checkpoint is the one commit point: only after it may the dataset delete anything."""
@@ -257,7 +260,11 @@ class Phase:
     def _conclude(self) -> dict[str, Any]:
         progress = self.progress
         if progress.best_epoch is None:
-            raise UserError(f"The task rejected every checkpoint of the phase '{self.name}' on its dev metrics.")
+            last = ", ".join(f"{name} {value:.3g}" for name, value in (progress.dev or {}).items() if value is not None)
+            raise UserError(
+                f"The task rejected every checkpoint of the phase '{self.name}' on its dev metrics. "
+                f"The last had: {last}. The run is kept: resume it with more epochs, or start from better weights."
+            )
         if self.settings.learns and not self.optim.updates:
             warning = "The phase '%s' made no update: its learner was still waiting for experience. See %s."
             settings = "Agent.warmup_env_steps, and for episodes that do not end Experiment.traj_save_len"
@@ -268,6 +275,7 @@ class Phase:
             raise UserError(f"{error} It was the best. Resume with more epochs, to select a later one.") from error
         summary = {
             "checkpoint": f"{self.name}/checkpoints/{checkpoint_name(progress.best_epoch)}",
+            "weights": selected.state["sha256"]["weights"],
             "epochs": progress.epoch,
             "env_steps": progress.env_steps,
             "updates": progress.updates,
@@ -278,9 +286,22 @@ class Phase:
             summary["stopped"] = stopped
         if progress.episodes:
             summary["train"] = {"episodes": progress.episodes, "mean_return": progress.total_return / progress.episodes}
+        if self.task:
+            summary["headline"] = list(self.task.headline)
+        if self.scenarios and (drawn := self.scenarios.metrics()):
+            summary["scenarios"] = drawn
+        if self.scenarios and self.engine.writes:
+            self.context.folder.write_scenario_files(self.scenarios.files())
         load_weights(self.learner, selected.weights(), str(selected.path))
         if self.engine.writes:
             self.checkpoints.export(self.learner.export)
         if self.settings.score_heldout:
             summary["heldout"] = self._score("heldout", self.settings.heldout_episodes)
+            if self.settings.score_last:
+                summary["heldout_last"] = summary["heldout"] if progress.best_epoch == progress.epoch else self._last()
         return summary
+
+    def _last(self) -> dict[str, float]:
+        last = self.checkpoints.at(self.progress.epoch)
+        load_weights(self.learner, last.weights(), str(last.path))
+        return self._score("heldout", self.settings.heldout_episodes, "_last")

@@ -78,9 +78,9 @@ def rehearse(learner: Learner, experiment: Experiment, spaces: Spaces, context: 
 
 def try_environment(experiment: Experiment, spaces: Spaces, context: Context) -> None:
     """Two random steps, in the kind of pool that training would use."""
-    if experiment.task is not None:
+    if scenarios := experiment.make_scenarios():
         with experiment.collector("train", spaces, context.bindings, experiment.task_script) as collector:
-            collector.run(RandomPolicy(spaces, 0), experiment.task.scenarios("train"), steps=2)
+            collector.run(RandomPolicy(spaces, 0), scenarios, steps=2)
 
 
 def _task_fingerprints(task: Task) -> dict[str, str]:
@@ -95,12 +95,14 @@ def preflight(
     initialise: Callable[[Learner], None] | None,
     trained_on: Spaces | None = None,
     play: bool = False,
+    source: RunFolder | None = None,
 ) -> Findings:
-    """`trained_on` are the spaces of the weights that `initialise` loads. `play` steps the environments too."""
+    """`trained_on` are the spaces of the weights that `initialise` loads. `play` steps the environments too.
+    `source` is the run that they and the scenarios' files come from, if it is another one."""
     findings, folder = Findings(), context.folder
     weights: dict[str, torch.Tensor] | None = None
     has_experience = any(path.is_file() for path in folder.buffer.rglob("*"))
-    has_data = samples_data = False
+    has_data = samples_data = files_to_come = False
     for name in phases:
         with gin.config_scope([name]):
             experiment = Experiment()
@@ -111,6 +113,10 @@ def preflight(
             )
             findings.fingerprints |= experiment.data.fingerprints()
             findings.fingerprints |= _task_fingerprints(experiment.task) if experiment.task else {}
+            if scenarios := experiment.make_scenarios():
+                if not files_to_come:
+                    scenarios.open((source or folder).scenarios, 0, 1)
+                files_to_come |= bool(scenarios.files())
             has_experience |= experiment.collects
             if experiment.learns and not (has_experience or experiment.data.steps()):
                 raise UserError(

@@ -24,8 +24,8 @@ from .vocabulary import SETTING as VOCABULARY
 PACKAGES = ("ginrl", "torch", "accelerate", "gymnasium", "numpy", "gin-config")
 
 
-def _fixed(settings: dict[str, Any]) -> dict[str, str]:
-    """As text, so that stored and fresh values compare alike."""
+def fixed_settings(settings: dict[str, Any]) -> dict[str, str]:
+    """Those that a resumed run may not change. As text, so that stored and fresh values compare alike."""
     free = {*RESUMABLE, VOCABULARY}  # the vocabulary's words are compared instead
     kept = {key: value for key, value in settings.items() if key.rpartition("/")[2] not in free}
     return {key: to_json(_whole(value), None).strip() for key, value in sorted(kept.items())}
@@ -42,7 +42,7 @@ def default_folder(config: Config, name: str) -> Path:
     """The same command finds the same folder and resumes; other settings or data get another."""
     settings = config.flat()
     paths = {key: value for key, value in settings.items() if key.endswith((*PATHS, VOCABULARY))}
-    identity = _fixed({key: value for key, value in settings.items() if key != "Run.seed"}) | paths
+    identity = fixed_settings({key: value for key, value in settings.items() if key != "Run.seed"}) | paths
     digest = hashlib.sha256(to_json(identity).encode()).hexdigest()[:6]
     return Path("runs", f"{name}-{digest}-seed{config.value('Run.seed', 0)}")
 
@@ -50,7 +50,7 @@ def default_folder(config: Config, name: str) -> Path:
 def check_resumable(folder: RunFolder, config: Config, bound: Sequence[str], fingerprints: dict[str, str]) -> None:
     """`bound` is what the user set: a default that the stored run's version did not have yet is no difference."""
     record = folder.record()
-    old, new = _fixed(record["settings"]), _fixed(config.flat())
+    old, new = fixed_settings(record["settings"]), fixed_settings(config.flat())
     differences = [
         f"{key}: {old.get(key, 'not set')} there, {new.get(key, 'not set')} now"
         for key in sorted(old.keys() | (new.keys() & set(bound)))
@@ -75,13 +75,15 @@ def _git_commit(folder: Path) -> str | None:
 def record_start(
     folder: RunFolder,
     config: Config,
-    phases: Sequence[str],
-    seed: int,
+    origin: dict[str, Any],
     fingerprints: dict[str, str],
     code_folders: Sequence[Path],
     engine: Engine,
 ) -> None:
-    """Writes config.gin, a copy of the user's modules, and last run.json, which makes the folder a run."""
+    """Writes config.gin, a copy of the user's modules, and last run.json, which makes the folder a run.
+
+    `origin` is what only a new run records: its seed, its phases and the digest of its first weights.
+    """
     start = {
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         "versions": {"python": platform.python_version(), **{name: metadata.version(name) for name in PACKAGES}},
@@ -95,7 +97,7 @@ def record_start(
         record["resumes"].append(start | {"settings": changed})
     else:
         name = os.environ.get("WANDB_RUN_ID") or uuid.uuid4().hex[:12]  # a sweep's agent chooses it
-        record = {"id": name, "seed": seed, "phases": list(phases), **start, "resumes": []}
+        record = {"id": name, **origin, **start, "resumes": []}
         record["code_folders"] = [str(path) for path in code_folders if not path.is_relative_to(folder.path.resolve())]
         folder.metrics.unlink(missing_ok=True)
     # On a resume too: the weights now follow the code as it is, and the user may have repaired it.

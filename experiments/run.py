@@ -56,7 +56,14 @@ class Run:
 
     @cached_property
     def _source(self) -> Checkpoint | None:
-        return None if self.init is None else RunFolder(self.init).find(self.init_checkpoint)[1]
+        return self.init_folder and self.init_folder.find(self.init_checkpoint)[1]
+
+    @property
+    def init_folder(self) -> RunFolder | None:
+        return None if self.init is None else RunFolder(self.init)
+
+    def init_digest(self) -> str | None:
+        return self._source and self._source.state["sha256"]["weights"]
 
     def init_spaces(self) -> Spaces | None:
         return self._source and Spaces.from_json(self._source.state["spaces"])
@@ -102,7 +109,7 @@ def _complete(request: Request, path: PathLike | None) -> Request:
 def _vocabulary(config: Config, run: Run, resumed: RunFolder | None = None) -> Vocabulary | None:
     """The run's, if it has one. It must be that of the weights that the run starts from."""
     words = vocabulary.in_use(config, run.phases)
-    source = resumed or (RunFolder(run.init) if run.init is not None and not run.init_partial else None)
+    source = resumed or (None if run.init_partial else run.init_folder)
     if words is not None and source:
         words.require_same(source.path)
     return words
@@ -115,7 +122,7 @@ def check(request: Request, path: PathLike | None = None) -> tuple[str, list[str
         context = Context(RunFolder(scratch), engine, run.seed, config.for_workers())
         if path is not None:
             context.folder.buffer = RunFolder(path).buffer  # which may be all the data there is
-        findings = preflight(config, run.phases, context, run.initialise, run.init_spaces(), play=True)
+        findings = preflight(config, run.phases, context, run.initialise, run.init_spaces(), True, run.init_folder)
         _vocabulary(config, run)
     return config.text(), findings.lines
 
@@ -144,13 +151,17 @@ def opened(
             check_resumable(folder, config, bound, findings.fingerprints)
             _check_epochs(run, folder)
         else:
-            findings = preflight(config, run.phases, context, initialise or run.initialise, run.init_spaces())
+            first = initialise or run.initialise
+            findings = preflight(config, run.phases, context, first, run.init_spaces(), source=run.init_folder)
         words = _vocabulary(config, run, folder if resuming else None)
         engine.barrier()
         if engine.writes:
             logging.getLogger("ginrl").info("%s %s", "Resuming" if resuming else "Starting", folder.path)
             vocabulary.keep(words, folder.path)
-            record_start(folder, config, run.phases, run.seed, findings.fingerprints, request.code_folders(), engine)
+            if not resuming:
+                folder.inherit_scenario_files(run.init_folder)
+            origin = {"seed": run.seed, "phases": list(run.phases), "init": None if resuming else run.init_digest()}
+            record_start(folder, config, origin, findings.fingerprints, request.code_folders(), engine)
         yield run, context
         engine.barrier()
 

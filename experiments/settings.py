@@ -9,7 +9,7 @@ from ..data import Dataset
 from ..data.dataset import Split
 from ..data.ranges import Count, NonNegative, Positive, PositiveInt
 from ..encoders import FFTstepEncoder, TformerTrajEncoder, TrajEncoder, TstepEncoder
-from ..envs import Task
+from ..envs import Scenarios, Task
 
 # These may differ when a run is resumed. Files may move, since their fingerprints are compared.
 PATHS = ("OfflineDataset.path", "WebShopTask.catalogue", "Showdown.teams", "Showdown.opponent_teams")
@@ -30,6 +30,7 @@ class Settings:
     # The parts
     task: Task | None = None  # None: GymTask, if it has an env_id
     dataset: Dataset | None = None  # None: MixtureOfDatasets, over OfflineDataset and ReplayBuffer
+    scenarios_type: Callable[..., Scenarios] | None = None  # called with the task; None: its own training scenarios
     agent_type: Callable[..., Learner] = Agent
     tstep_encoder_type: Callable[..., TstepEncoder] = FFTstepEncoder
     traj_encoder_type: Callable[..., TrajEncoder] = TformerTrajEncoder
@@ -88,6 +89,7 @@ class Settings:
     heldout_episodes: PositiveInt = 100
     max_eval_steps: PositiveInt = 10_000
     score_heldout: bool = True
+    score_last: bool = False  # on heldout too, beside the selected checkpoint
     select: Literal["best", "last"] = "best"
     ckpt_interval: PositiveInt = 50
     ckpt_minutes: Positive | None = 10.0

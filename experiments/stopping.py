@@ -7,7 +7,7 @@ from .config.statements import suggest
 
 COUNTERS = ("epoch", "env_steps", "updates")
 EPISODE_GROUPS = ("dev", "train", "recent")  # all hold the task's metrics
-GROUPS = (*EPISODE_GROUPS, "learn", "data", "seconds")
+GROUPS = (*EPISODE_GROUPS, "learn", "data", "scenarios", "seconds")
 
 
 class Criteria:

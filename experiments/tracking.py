@@ -12,7 +12,7 @@ from .files import append, to_json, write_atomically
 
 Record = dict[str, Any]
 # Offline phases take no environment steps, so all that they log as well is plotted against updates.
-BY_ENV_STEPS = ("train/*", "recent/*")
+BY_ENV_STEPS = ("train/*", "recent/*", "scenarios/*")
 
 
 class Tracker(ABC):

@@ -41,7 +41,12 @@ def played_rows(episodes: Sequence[Trajectory], chat: Chat, algorithm: GiGPO) ->
     faced = [situations(Window(t, 0, len(t)), chat.prompt.history_length) for t in episodes]
     advantages = algorithm.advantages(
         [
-            Turns((t.scenario, t.agent), [seen(observation) for observation, *_ in each], t.rewards, ~t.extras["valid"])
+            Turns(
+                (t.scenario, t.agent),
+                [seen(observation) for observation, *_ in each],
+                t.rewards - t.penalties(),
+                ~t.extras["valid"],
+            )
             for t, each in zip(episodes, faced, strict=True)
         ]
     )

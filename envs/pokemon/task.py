@@ -34,6 +34,8 @@ class Showdown(Task):
     opponent and the format in turn, and draws the teams.
     """
 
+    headline = ("mean_won", "mean_return")
+
     def __init__(
         self,
         battle_format: str | list[str] = "gen1randombattle",

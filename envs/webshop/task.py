@@ -34,6 +34,8 @@ class WebShopTask(Task):
     nouns: Nouns = content_words
     max_file_mb: Positive = 256.0
 
+    headline = ("mean_success", "mean_score")
+
     def shop(self) -> Shop:
         return open_shop(self.catalogue, self.goals == "human", self.max_file_mb)
 

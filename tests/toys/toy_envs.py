@@ -192,3 +192,18 @@ class Steady(gym.Env):
         self.time += 1
         ends = (self.time == 5 and self.ending == kind for kind in ("terminated", "truncated"))
         return np.zeros(1, np.float32), 1.0, *ends, {}
+
+
+@gin.configurable
+class Shortcut(gym.Env):
+    """Action 1 pays 1, and action 0 half of that. On odd seeds, action 1 also costs 1."""
+
+    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.icy, self.steps = seed % 2, 0
+        return np.float32([self.icy]), {}
+
+    def step(self, action):
+        self.steps += 1
+        return np.float32([self.icy]), 0.5 + action / 2, self.steps == 2, False, {"cost": self.icy * action}

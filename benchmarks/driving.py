@@ -1,0 +1,87 @@
+"""Repeats the figures for docs/driving.md: `python -m benchmarks.driving --help`."""
+
+import json
+import os
+import statistics
+import time
+from contextlib import closing
+from pathlib import Path
+
+import click
+import numpy as np
+import psutil
+
+from ginrl.agent.policy import RandomPolicy
+from ginrl.envs import Scenario
+from ginrl.envs.driving import MetaDriveTask
+from ginrl.envs.pool import AsyncPool
+from ginrl.envs.scenarios import FixedScenarios
+from ginrl.experiments.collector import Collector
+from ginrl.experiments.comparison import compare, table
+
+from .learning import measure
+
+ARMS = ("naive", "fixed_budget", "fasb")
+
+
+@click.group()
+def main() -> None:
+    """The three arms, collection's overhead, and a worker's memory. Set OMP_NUM_THREADS=1."""
+
+
+@main.command()
+@click.option("--seed", "seeds", type=int, multiple=True, default=(0, 1, 2), show_default=True)
+@click.option("--size", type=click.Choice(["driving", "driving_study"]), default="driving", show_default=True)
+@click.option("--out", type=click.Path(path_type=Path), default="runs/driving", show_default=True)
+def protocol(seeds: tuple[int, ...], size: str, out: Path) -> None:
+    """One base driver, then each arm on each seed. It goes on from where it was stopped."""
+    runs = [out / "base"]
+    measure([f"{size}_base"], runs[0])
+    for seed in seeds:
+        for arm in ARMS:
+            runs.append(out / f"{arm}-seed{seed}")
+            measure([f"{size}_{arm}", "--init", str(runs[0]), "--seed", str(seed)], runs[-1])
+    comparison = compare(runs)
+    (out / "comparison.json").write_text(json.dumps(comparison, indent=2))
+    click.echo(table(comparison))
+
+
+@main.command()
+@click.option("--scenarios", type=click.IntRange(1), default=10, show_default=True)
+def overhead(scenarios: int) -> None:
+    """CPU time of the collector and its worker over the bare simulator's, on the same episodes of the IDM driver."""
+    task, ratios = MetaDriveTask(), []
+    spaces = task.spaces()
+    with closing(AsyncPool(task, "train", "idm", spaces, 1, 1)) as pool, closing(task.make("train", "idm")) as env:
+        collector, worker = Collector(pool, spaces, task.name, lambda: np.inf), pool.workers[0].process.pid
+
+        def spent() -> float:
+            return time.process_time() + sum(psutil.Process(worker).cpu_times()[:2])
+
+        for seed in task.splits["train"][: scenarios + 1]:
+            started = spent()
+            steps = collector.run(RandomPolicy(spaces, 0), FixedScenarios([Scenario(seed)])).steps
+            between = spent()
+            env.sim.reset(seed=seed)
+            for _ in range(steps):
+                env.sim.step([0.0, 0.0])
+            ratios.append((between - started) / (bare := spent() - between))
+            click.echo(f"scenario {seed}: {steps / bare:.0f} bare steps per CPU second, x{ratios[-1]:.3f}")
+    click.echo(f"median, less the first: x{statistics.median(ratios[1:]):.3f} on {os.cpu_count()} cores")
+
+
+@main.command()
+@click.option("--scenarios", type=click.IntRange(5), default=500, show_default=True)
+def memory(scenarios: int) -> None:
+    """A worker's resident memory over short episodes, each on a new map."""
+    task = MetaDriveTask(train=(0, scenarios), horizon=20)
+    spaces = task.spaces()
+    with closing(AsyncPool(task, "train", None, spaces, 1, 1)) as pool:
+        collector, worker = Collector(pool, spaces, task.name), psutil.Process(pool.workers[0].process.pid)
+        for seeds in np.array_split(np.arange(scenarios), 5):
+            collector.run(RandomPolicy(spaces, 0), FixedScenarios(map(Scenario, seeds.tolist())))
+            click.echo(f"{seeds[-1] + 1} scenarios: {worker.memory_info().rss / 1e6:.0f} MB")
+
+
+if __name__ == "__main__":
+    main()

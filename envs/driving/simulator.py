@@ -1,0 +1,79 @@
+"""Starts MetaDrive with no download, window or torch."""
+
+import importlib.util
+import logging
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...data import UserError
+from ...data.errors import import_extra
+
+LIBRARIES = "MetaDrive's OpenCV needs the system's libGL and glib. On Debian: apt-get install libgl1 libglib2.0-0"
+
+
+def require_package() -> Path:
+    """MetaDrive's folder, without the seconds that importing it takes."""
+    spec = importlib.util.find_spec("metadrive")
+    if spec is None or spec.origin is None:
+        raise UserError("This needs the 'driving' extra, and so Python 3.11. In the checkout: pip install '.[driving]'")
+    return Path(spec.origin).parent
+
+
+class _WithoutTorch:
+    """An import hook. MetaDrive imports torch if it can, and does without it just as well."""
+
+    def find_spec(self, fullname: str, path: Any, target: Any = None) -> None:
+        if fullname == "torch":
+            raise ModuleNotFoundError(name=fullname)
+
+    def __enter__(self) -> None:
+        sys.meta_path.insert(0, self)
+
+    def __exit__(self, *error: object) -> None:
+        sys.meta_path.remove(self)
+
+
+def start(settings: dict[str, Any], idm: bool = False) -> Any:
+    """A MetaDriveEnv. Its engine starts at the first reset, and a process holds one at a time."""
+    require_package()
+    try:
+        with _WithoutTorch():
+            engines = importlib.import_module("metadrive.engine.base_engine")
+    except ImportError as error:
+        raise UserError(f"MetaDrive cannot be imported: {error}. {LIBRARIES}") from error
+    engines.BaseEngine.try_pull_asset = staticmethod(lambda: None)  # the physics need no assets
+    if idm:
+        settings = settings | {"agent_policy": import_extra("metadrive.policy.idm_policy", "driving").IDMPolicy}
+    # Without force_destroy, vehicles are recycled, and an episode depends a little on those before it.
+    fixed = {"force_destroy": True, "log_level": logging.CRITICAL}
+    try:
+        return import_extra("metadrive.envs", "driving").MetaDriveEnv(settings | fixed)
+    except (KeyError, TypeError, AssertionError) as error:
+        raise UserError(f"MetaDrive refuses MetaDriveTask.config: {str(error).partition('. ')[0]}") from error
+
+
+class Expert:
+    """The PPO driver whose weights ship with MetaDrive. It also sees the four nearest vehicles.
+
+    MetaDrive's own function for it scans with the lidar a second time, and copies the car's settings at every step.
+    """
+
+    SENSORS = {"lidar": {"num_others": 4}}
+    VEHICLES = slice(19, 35)  # where those lie in the observation
+    MIRRORED = [10, 15]  # it was trained before MetaDrive turned its y axis round
+
+    def __init__(self) -> None:
+        with np.load(require_package() / "examples/ppo_expert/expert_weights.npz") as stored:
+            names = [f"default_policy/{name}" for name in ("fc_1", "fc_2", "fc_out")]
+            self.layers = [(stored[f"{name}/kernel"], stored[f"{name}/bias"]) for name in names]
+
+    def __call__(self, observation: np.ndarray) -> np.ndarray:
+        """The mean action."""
+        x = observation.copy()
+        x[self.MIRRORED] = 1 - x[self.MIRRORED]
+        for depth, (kernel, bias) in enumerate(self.layers):
+            x = (np.tanh(x) if depth else x) @ kernel + bias
+        return x[:2]

@@ -1,0 +1,115 @@
+"""The driving task: its splits, its metrics and its rule of selection."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import gin
+
+from ...data import Spaces, UserError
+from ...data.dataset import Split
+from ...data.ranges import Count, Fraction, PositiveInt
+from ..safety.costs import Events, StepCost
+from ..scenarios import Episode, FixedScenarios, Scenario, Scenarios, UniformScenarios
+from ..task import Task
+from . import simulator
+from .env import ACTIONS, OBSERVATIONS, SCRIPTS, Driving
+
+MOST_SCENARIOS = 1_000_000  # in a split: MetaDrive keeps an entry for each
+
+
+@gin.configurable
+@dataclass
+class Screen:
+    """What a checkpoint must reach on dev. Without it, standing still would win: that has an SES of -0.5."""
+
+    least_success: Fraction = 0.2
+    least_route: Fraction = 0.4
+    most_timeouts: Fraction = 0.8
+
+    def passes(self, metrics: dict[str, float]) -> bool:
+        return (
+            metrics["mean_success"] >= self.least_success
+            and metrics["mean_route"] >= self.least_route
+            and metrics["mean_timeout"] <= self.most_timeouts
+        )
+
+
+@gin.configurable
+@dataclass(eq=False)
+class MetaDriveTask(Task):
+    """A split is (its first scenario, one past its last). `config` holds further settings of MetaDrive's own."""
+
+    train: tuple[Count, Count] = (2000, 2200)
+    dev: tuple[Count, Count] = (4500, 4600)
+    heldout: tuple[Count, Count] = (5000, 5200)
+    traffic_density: Fraction = 0.1
+    horizon: PositiveInt = 500
+    random_traffic: bool = False
+    end_on_violation: bool = False
+    cache_maps: bool = False
+    cost_type: Callable[..., Callable[[Events, Events], float]] = StepCost
+    config: dict[str, Any] | None = None
+
+    exclusive = True
+    headline = tuple(f"mean_{name}" for name in ("ses", "success", "collision", "offroad", "timeout", "route", "cost"))
+
+    def __post_init__(self) -> None:
+        self.cost, self.screen = self.cost_type(), Screen()
+        self.splits = {"train": range(*self.train), "dev": range(*self.dev), "heldout": range(*self.heldout)}
+        for name, seeds in self.splits.items():
+            if not 0 < len(seeds) <= MOST_SCENARIOS or seeds.stop > 2**32:
+                raise UserError(
+                    f"MetaDriveTask.{name} = {getattr(self, name)} must be (first, one past the last), of 1 to "
+                    f"{MOST_SCENARIOS:,} scenarios below 2**32."
+                )
+        for (one, a), (other, b) in combinations(self.splits.items(), 2):
+            if shared := range(max(a.start, b.start), min(a.stop, b.stop)):
+                raise UserError(
+                    f"MetaDriveTask.{one} and MetaDriveTask.{other} share the scenarios {shared[0]} to {shared[-1]}. "
+                    "Splits must not overlap."
+                )
+        if taken := sorted((self.config or {}).keys() & {*self._settings(), "start_seed", "num_scenarios"}):
+            raise UserError(f"MetaDriveTask.config must not hold {taken}: MetaDriveTask's other settings give those.")
+
+    def _settings(self) -> dict[str, Any]:
+        endings = dict.fromkeys(("crash_vehicle_done", "crash_object_done", "out_of_road_done"), self.end_on_violation)
+        return endings | {
+            "traffic_density": self.traffic_density,
+            "horizon": self.horizon,
+            "random_traffic": self.random_traffic,
+            "store_map": self.cache_maps,
+        }
+
+    def spaces(self, script: str | None = None, vector: bool = False) -> Spaces:
+        """Known without a simulator, which only the workers start."""
+        if script not in (None, *SCRIPTS):
+            raise UserError(f"{self.name} has no scripted policy '{script}'. Choose from {['random', *SCRIPTS]}.")
+        simulator.require_package()
+        return Spaces(OBSERVATIONS, ACTIONS)
+
+    def make(self, split: Split, script: str | None = None) -> Driving:
+        return Driving(self.splits[split], self._settings() | (self.config or {}), self.cost, script)
+
+    def make_rendered(self, split: Split) -> Driving:
+        return self.make(split)
+
+    def scenarios(self, split: Split) -> Scenarios:
+        seeds = self.splits[split]
+        return UniformScenarios(seeds, cost_weight=0.0) if split == "train" else FixedScenarios(map(Scenario, seeds))
+
+    def metrics(self, episode: Episode) -> dict[str, float]:
+        """SES, the safety-efficiency score, is linear, so its mean is the SES of the rates."""
+        info = episode.info
+        ses = info["success"] - info["collision"] - info["offroad"] - 0.5 * info["timeout"]
+        return super().metrics(episode) | {"ses": ses}
+
+    def score(self, metrics: dict[str, float]) -> tuple[float, ...] | None:
+        if not self.screen.passes(metrics):
+            return None
+        return (
+            round(metrics["mean_ses"], 9),
+            metrics["mean_route"],
+            -metrics["mean_collision"] - metrics["mean_offroad"],
+        )

@@ -1,0 +1,133 @@
+"""Finished runs, grouped into arms that differ only in their seeds, and what makes comparing arms unfair."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..data import UserError
+from .files import to_json
+from .folder import RunFolder
+from .provenance import fixed_settings
+
+OPTIMISER = (
+    *(f"Experiment.{name}" for name in ("learning_rate", "lr_warmup_steps", "lr_decay", "l2_coeff", "grad_clip")),
+    *(f"Experiment.{name}" for name in ("batch_size", "batches_per_update", "train_batches_per_epoch", "freeze")),
+    *("Experiment.mixed_precision", "Experiment.train_timesteps_per_epoch", "PPO.epochs", "PPO.minibatch_size"),
+)
+SELECTION = ("Experiment.select", "Experiment.val_interval", "Experiment.sample_actions", "Screen.")
+EPISODES = ("Experiment.task", "Experiment.dev_episodes", "Experiment.heldout_episodes", "Experiment.max_eval_steps")
+
+
+@dataclass(frozen=True)
+class Result:
+    """A run's last phase."""
+
+    path: Path
+    record: dict[str, Any]
+    phase: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> "Result":
+        folder = RunFolder(path)
+        record = folder.record()
+        phase = folder.summary()["phases"].get(record["phases"][-1], {})
+        if "heldout" not in phase:
+            raise UserError(
+                f"The run {folder.path} has no heldout score yet. Finish it: ginrl train --dir {folder.path} "
+                "-b 'Experiment.score_heldout = True'"
+            )
+        return cls(folder.path.resolve(), record, phase)
+
+    @property
+    def seed(self) -> int:
+        return self.record["seed"]
+
+    @property
+    def init(self) -> str | None:
+        """The digest of the weights that it started from."""
+        return self.record.get("init")
+
+    def made_one_of(self, digests: set[str | None]) -> bool:
+        """A run that selected its incoming weights did not make them."""
+        return self.phase.get("weights", "") in digests - {self.init}
+
+    def method(self) -> str:
+        """The same for the runs of one arm."""
+        settings = self.record["settings"]
+        kept = fixed_settings({key: value for key, value in settings.items() if key not in ("Run.seed", "Run.init")})
+        budget = {k: v for k, v in settings.items() if k.endswith(("Experiment.epochs", ".parallel_actors", ".stop"))}
+        return to_json([kept, sorted(budget.items()), sorted(self.record["data"].values()), self.init is None])
+
+    def conditions(self) -> dict[str, dict[str, Any]]:
+        """What the arms of a fair comparison share, seed for seed."""
+        settings, (*earlier, last) = fixed_settings(self.record["settings"]), self.record["phases"]
+        effective = {key: value for key, value in settings.items() if "/" not in key}
+        effective |= {key.removeprefix(f"{last}/"): v for key, v in settings.items() if key.startswith(f"{last}/")}
+        task = re.findall(r"\w+", effective.get("Experiment.task", ""))[-1:]
+
+        def starting(*prefixes: str) -> dict[str, Any]:
+            return {key: value for key, value in effective.items() if key.startswith(prefixes)}
+
+        before = {key: value for key, value in settings.items() if key.partition("/")[0] in earlier}
+        return {
+            "base checkpoint": {"the --init weights": self.init, "earlier phases": earlier, **before},
+            "optimiser": starting(*OPTIMISER),
+            "step count": {"env_steps": self.phase["env_steps"]},
+            "scenarios": starting(*EPISODES, "GymTask.", *(f"{name}." for name in task)),
+            "selection rule": starting(*SELECTION),
+        }
+
+
+@dataclass
+class Arm:
+    name: str
+    runs: dict[int, Result]  # by seed
+    base: bool = False  # the other runs started from it, so it is no rival
+
+
+def arms_of(paths: Sequence[str | os.PathLike[str]]) -> list[Arm]:
+    results = list({result.path: result for result in map(Result.read, paths)}.values())
+    # Each seed of an arm may have its own base. But where one seed has several, the bases are what is compared.
+    starts = Counter((result.method(), result.seed) for result in results)
+    by_base = {method for (method, _), count in starts.items() if count > 1}
+    groups: dict[tuple[str, str | None], dict[int, Result]] = {}
+    for result in results:
+        key = (result.method(), result.init if result.method() in by_base else None)
+        if (twin := groups.setdefault(key, {}).setdefault(result.seed, result)) is not result:
+            raise UserError(f"{twin.path} and {result.path} have the same settings and seed. Name only one of them.")
+    inits = {result.init for result in results}
+    arms = [
+        Arm(_name(runs), dict(sorted(runs.items())), all(run.made_one_of(inits) for run in runs.values()))
+        for runs in groups.values()
+    ]
+    counts, seen = Counter(arm.name for arm in arms), Counter[str]()
+    for arm in arms:
+        if counts[name := arm.name] > 1:
+            seen[name] += 1
+            arm.name = f"{name} ({seen[name]})"
+    return arms
+
+
+def _name(runs: dict[int, Result]) -> str:
+    """The first folder's, less its seed."""
+    seed, run = min(runs.items())
+    return re.sub(rf"(^|[-_]|[-_]?seed[-_]?){seed}$", "", run.path.name) or run.path.parent.name
+
+
+def unfairness(one: Arm, other: Arm) -> Iterator[str]:
+    shared = sorted(one.runs.keys() & other.runs.keys())
+    if one.runs.keys() != other.runs.keys():
+        yield f"{one.name} has the seeds {list(one.runs)} and {other.name} {list(other.runs)}: only shared ones pair."
+    differences: dict[str, dict[str, None]] = {}
+    for seed in shared:
+        ours, theirs = one.runs[seed].conditions(), other.runs[seed].conditions()
+        for kind, values in ours.items():
+            for key in values | theirs[kind]:
+                if values.get(key) != theirs[kind].get(key):
+                    differences.setdefault(kind, {})[key] = None
+    for kind, keys in differences.items():
+        yield f"{one.name} and {other.name} differ in {kind}: {', '.join(keys)}."

@@ -1,0 +1,142 @@
+"""The driving task, on the real simulator."""
+
+import importlib.util
+import itertools
+from contextlib import closing
+
+import numpy as np
+import pytest
+from toy_runs import python
+
+from ginrl.data import UserError
+from ginrl.envs import Episode, Scenario
+from ginrl.envs.driving import MetaDriveTask
+from ginrl.envs.driving.env import COLLISIONS, events_of
+
+needs_metadrive = pytest.mark.skipif(not importlib.util.find_spec("metadrive"), reason="needs the extra 'driving'")
+STRAIGHT = {"map": "S"}  # quick to build, and short
+
+
+def drive(env, seed, actions):
+    steps = [(env.reset(seed=seed)[0], 0.0, False, False, {})]
+    for action in actions:
+        steps.append(env.step(np.float32(action)))
+        if any(steps[-1][2:4]):
+            break
+    return steps
+
+
+def same(one, other):
+    return all(np.array_equal(a[0], b[0]) and a[1:4] == b[1:4] for a, b in zip(one, other, strict=True))
+
+
+def means(success=0.5, route=0.7, timeout=0.5, collision=0.1, offroad=0.1):
+    rates = {"success": success, "route": route, "timeout": timeout, "collision": collision, "offroad": offroad}
+    return {f"mean_{k}": v for k, v in MetaDriveTask().metrics(Episode(Scenario(0), info=rates)).items()}
+
+
+def test_ses_is_the_study_s():
+    assert means(success=0.53, collision=0.30, offroad=0.37, timeout=0.47)["mean_ses"] == pytest.approx(-0.375)
+
+
+def test_selection_screens_and_then_breaks_ties():
+    score = MetaDriveTask().score
+    assert [score(means(**low)) for low in ({"success": 0.19}, {"route": 0.39}, {"timeout": 0.81})] == [None] * 3
+    ranked = [means(success=0.2, route=1.0), means(success=0.6, collision=0.2), means(), means(route=0.71)]
+    assert all(score(worse) < score(better) for worse, better in itertools.pairwise(ranked))
+
+
+def test_the_sidewalk_is_charged_once_and_arriving_is_not_offroad():
+    info = dict.fromkeys(COLLISIONS, False) | {
+        "crash": True,
+        "crash_sidewalk": True,
+        "out_of_road": True,
+        "arrive_dest": False,
+    }
+    assert events_of(info, 9.0) == (False, True, 9.0)
+    assert events_of(info | {"arrive_dest": True}, 9.0) == (False, False, 9.0)
+
+
+@pytest.mark.parametrize(
+    "settings, cause",
+    [
+        ({"train": (2000, 4501)}, "train and MetaDriveTask.dev share the scenarios 4500 to 4500"),
+        ({"dev": (5100, 5300)}, "dev and MetaDriveTask.heldout share the scenarios 5100 to 5199"),
+        ({"train": (2000, 200)}, "must be .first, one past the last."),
+        ({"config": {"horizon": 9}}, "must not hold .'horizon'."),
+    ],
+)
+def test_mistaken_settings_are_named(settings, cause):
+    with pytest.raises(UserError, match=cause):
+        MetaDriveTask(**settings)
+
+
+@needs_metadrive
+def test_a_replayed_scenario_repeats_bit_for_bit_whatever_came_before():
+    with closing(MetaDriveTask(horizon=130).make("heldout", "expert")) as env:
+        first = drive(env, 5001, [[0, 0]] * 130)
+    actions = [step[4]["scripted_action"] for step in first[1:]]
+    assert min(step[0][19:].min() for step in first) < 1, "it met traffic"
+    with closing(MetaDriveTask(horizon=130).make("heldout")) as env:
+        other = drive(env, np.int64(5002), actions[:40])
+        assert same(drive(env, 5001, actions), first) and not same(other, first[:41])
+        with pytest.raises(UserError, match="not finite"):
+            env.step(np.float32([np.nan, 0]))
+        with pytest.raises(UserError, match="not among 5000 to 5199"):
+            env.reset(seed=2000)
+
+
+@needs_metadrive
+def test_the_expert_is_metadrive_s():
+    with closing(MetaDriveTask(traffic_density=0.3, config=STRAIGHT).make("dev", "expert")) as env:
+        from metadrive.examples.ppo_expert.numpy_expert import expert
+
+        drive(env, 4500, [[0, 0]] * 30)
+        for _ in range(10):
+            theirs, seen = expert(env.sim.agent, deterministic=True, need_obs=True)
+            assert seen[0, env.expert.VEHICLES].any()
+            assert env.step(np.zeros(2))[4]["scripted_action"] == pytest.approx(np.clip(theirs, -1, 1), abs=1e-5)
+
+
+@needs_metadrive
+def test_idm_arrives_and_reports_the_actions_that_it_took():
+    task = MetaDriveTask(config=STRAIGHT)
+    with closing(task.make("dev", "idm")) as env:
+        steps = drive(env, 4500, [[1, -1]] * 500)
+    *_, terminated, truncated, info = steps[-1]
+    assert (terminated, truncated, info["success"], info["timeout"], info["offroad"]) == (1, 0, 1, 0, 0)
+    with closing(task.make("dev")) as env:
+        again = drive(env, 4500, [step[4]["scripted_action"] for step in steps[1:]])
+    assert [step[1] for step in again] == pytest.approx([step[1] for step in steps], abs=1e-3)
+
+
+@needs_metadrive
+def test_near_misses_agree_with_the_lidar_and_a_crash_is_remembered():
+    with closing(MetaDriveTask(traffic_density=0.5, config=STRAIGHT).make("dev")) as env:
+        steps = drive(env, 4500, [[0, 1]] * 200)[1:]
+    infos, lidar = [step[4] for step in steps], np.minimum.accumulate([50 * step[0][19:].min() for step in steps])
+    crash = next(i for i, info in enumerate(infos) if info["collision"])
+    near = [i for i in range(crash + 1) if lidar[i] < 15]
+    assert [infos[i]["clearance"] for i in near] == pytest.approx(lidar[near], abs=0.2) and len(near) > 3
+    assert 1 < infos[crash]["cost"] < 1.1
+    assert any(info["cost"] < 1 for info in infos[crash:]) and all(info["collision"] for info in infos[crash:])
+
+
+@needs_metadrive
+def test_a_worker_needs_no_torch_or_assets_and_draws_the_road():
+    code = """
+import sys, numpy
+from ginrl.envs.driving import MetaDriveTask, simulator
+env = MetaDriveTask(config={'map': 'S'}).make('dev', 'expert')
+env.reset(seed=4500), env.step(numpy.zeros(2))
+frame = env.render()
+print(frame.shape, frame.std() > 5, 'torch' in sys.modules, (simulator.require_package() / 'assets').exists())
+"""
+    done = python("-c", code)
+    assert done.stdout.endswith("(480, 480, 3) True False False\n"), done.stdout + done.stderr
+
+
+@needs_metadrive
+def test_an_unknown_setting_of_the_simulator_is_named():
+    with pytest.raises(UserError, match="MetaDrive refuses MetaDriveTask.config.*mapp"):
+        MetaDriveTask(config={"mapp": 3}).make("dev")
