@@ -1,4 +1,4 @@
-"""Repeats the figures for docs/driving.md: `python -m benchmarks.driving --help`."""
+"""Driving on the real simulator: `python -m benchmarks.driving --help`."""
 
 import json
 import os

@@ -37,7 +37,8 @@ class Result:
         phase = folder.summary()["phases"].get(record["phases"][-1], {})
         if "heldout" not in phase:
             raise UserError(
-                f"The run {folder.path} has no heldout score yet. Finish it: ginrl train --dir {folder.path} "
+                f"The run {folder.path} has no heldout score: it is unfinished, has put that score off, or had every "
+                f"checkpoint rejected. This finishes it, or says why not: ginrl train --dir {folder.path} "
                 "-b 'Experiment.score_heldout = True'"
             )
         return cls(folder.path.resolve(), record, phase)
@@ -51,9 +52,11 @@ class Result:
         """The digest of the weights that it started from."""
         return self.record.get("init")
 
-    def made_one_of(self, digests: set[str | None]) -> bool:
-        """A run that selected its incoming weights did not make them."""
-        return self.phase.get("weights", "") in digests - {self.init}
+    def gave_rise_to(self, other: "Result") -> bool:
+        """Known by its folder, or by its weights if it has moved. Incoming weights that it selected are not its own."""
+        named = other.record["settings"].get("Run.init")
+        by_weights = self.phase.get("weights") == other.init and other.init not in (None, self.init)
+        return by_weights or bool(named and Path(named).resolve() == self.path)
 
     def method(self) -> str:
         """The same for the runs of one arm."""
@@ -65,21 +68,41 @@ class Result:
     def conditions(self) -> dict[str, dict[str, Any]]:
         """What the arms of a fair comparison share, seed for seed."""
         settings, (*earlier, last) = fixed_settings(self.record["settings"]), self.record["phases"]
-        effective = {key: value for key, value in settings.items() if "/" not in key}
-        effective |= {key.removeprefix(f"{last}/"): v for key, v in settings.items() if key.startswith(f"{last}/")}
-        task = re.findall(r"\w+", effective.get("Experiment.task", ""))[-1:]
+        effective, raw = _in_phase(settings, last), _in_phase(self.record["settings"], last)
 
         def starting(*prefixes: str) -> dict[str, Any]:
             return {key: value for key, value in effective.items() if key.startswith(prefixes)}
 
+        # Not the steps that were taken, which depend on the policy where scenarios are played to their ends.
+        if scenarios := raw["Experiment.train_scenarios_per_epoch"]:
+            budget = {"episodes": self.phase["epochs"] * scenarios * raw["Experiment.group_size"]}
+        else:
+            each = raw["Experiment.train_timesteps_per_epoch"] * raw["Experiment.parallel_actors"]
+            budget = {"env_steps": self.phase["epochs"] * each * self.record["ranks"]}
         before = {key: value for key, value in settings.items() if key.partition("/")[0] in earlier}
+        lengths = [(name, _in_phase(self.record["settings"], name)["Experiment.epochs"]) for name in earlier]
         return {
-            "base checkpoint": {"the --init weights": self.init, "earlier phases": earlier, **before},
+            "base checkpoint": {"the --init weights": self.init, "earlier phases": lengths, **before},
             "optimiser": starting(*OPTIMISER),
-            "step count": {"env_steps": self.phase["env_steps"]},
-            "scenarios": starting(*EPISODES, "GymTask.", *(f"{name}." for name in task)),
+            "step count": budget if any(budget.values()) else {"updates": self.phase["updates"]},
+            "scenarios": starting(*EPISODES, *_task_parts(effective)) | {"its files": self.record.get("task_files")},
             "selection rule": starting(*SELECTION),
         }
+
+
+def _in_phase(settings: dict[str, Any], phase: str) -> dict[str, Any]:
+    unscoped = {key: value for key, value in settings.items() if "/" not in key}
+    return unscoped | {key.removeprefix(f"{phase}/"): v for key, v in settings.items() if key.startswith(f"{phase}/")}
+
+
+def _task_parts(settings: dict[str, str]) -> list[str]:
+    """'Name.' for the task and all that it refers to, but for its cost function, which is part of a method."""
+    parts = ["Experiment.task", "GymTask."]
+    for part in parts:
+        values = [value for key, value in settings.items() if key.startswith(part) and not key.endswith(".cost_type")]
+        names = re.findall(r"[@:](?:\w+[./])*(\w+)", " ".join(values))
+        parts += [f"{name}." for name in dict.fromkeys(names) if f"{name}." not in parts]
+    return parts
 
 
 @dataclass
@@ -99,9 +122,9 @@ def arms_of(paths: Sequence[str | os.PathLike[str]]) -> list[Arm]:
         key = (result.method(), result.init if result.method() in by_base else None)
         if (twin := groups.setdefault(key, {}).setdefault(result.seed, result)) is not result:
             raise UserError(f"{twin.path} and {result.path} have the same settings and seed. Name only one of them.")
-    inits = {result.init for result in results}
+    bases = {result.path for result in results if any(map(result.gave_rise_to, results))}
     arms = [
-        Arm(_name(runs), dict(sorted(runs.items())), all(run.made_one_of(inits) for run in runs.values()))
+        Arm(_name(runs), dict(sorted(runs.items())), all(run.path in bases for run in runs.values()))
         for runs in groups.values()
     ]
     counts, seen = Counter(arm.name for arm in arms), Counter[str]()

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from itertools import combinations
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy import stats
 
 from ..data import UserError
 from .arms import Arm, Result, arms_of, unfairness
+from .checkpoints import epoch_of
 from .console import aligned
 
 LEAST_SEEDS = 3  # for a winner: with two, the spread is itself a guess
@@ -45,6 +47,7 @@ def _metrics(runs: Sequence[Result], wanted: Sequence[str]) -> list[str]:
 def _summary(arm: Arm, metrics: Sequence[str]) -> dict[str, Any]:
     runs = list(arm.runs.values())
     result = {"base": arm.base, "seeds": list(arm.runs), "runs": [str(run.path) for run in runs]}
+    result["selected_epochs"] = [epoch_of(Path(run.phase["checkpoint"]).name) for run in runs]
     for checkpoint, key in CHECKPOINTS.items():
         if all(key in run.phase for run in runs):
             columns = {name: [_scores(run, checkpoint).get(name) for run in runs] for name in metrics}
@@ -118,4 +121,11 @@ def table(comparison: dict[str, Any]) -> str:
     entries += [(f"{d['arm']} - {d['minus']}", d["seeds"], d["selected"]) for d in comparison["differences"]]
     rows = [("heldout, ± 95%", "seeds", *(name.removeprefix("mean_") for name in names))]
     rows += [(label, str(len(seeds)), *(_cell(figures.get(n)) for n in names)) for label, seeds, figures in entries]
-    return "\n".join([*aligned(rows), *(f"Warning: {text}" for text in comparison["warnings"]), comparison["verdict"]])
+    notes = [
+        f"{name} selected its incoming weights in {unchanged} of {len(arm['seeds'])} seeds."
+        for name, arm in comparison["arms"].items()
+        if not arm["base"] and (unchanged := arm["selected_epochs"].count(0))
+    ]
+    return "\n".join(
+        [*aligned(rows), *notes, *(f"Warning: {text}" for text in comparison["warnings"]), comparison["verdict"]]
+    )

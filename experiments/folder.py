@@ -57,12 +57,10 @@ class RunFolder:
                 self.scenarios.mkdir(exist_ok=True)
             write_atomically(self.scenarios / name, text)
 
-    def inherit_scenario_files(self, source: "RunFolder | None") -> None:
-        """For a run that has not begun, whose own can only be those of a failed start."""
-        with writing(self.scenarios):
-            shutil.rmtree(self.scenarios, ignore_errors=True)
-            if source and source.scenarios.is_dir():
-                shutil.copytree(source.scenarios, self.scenarios, copy_function=shutil.copyfile)
+    def inherit_scenario_files(self, source: "RunFolder") -> None:
+        if source.scenarios.is_dir():
+            with writing(self.scenarios):
+                shutil.copytree(source.scenarios, self.scenarios, copy_function=shutil.copyfile, dirs_exist_ok=True)
 
     def checkpoints(self, phase: str) -> Checkpoints:
         return Checkpoints(self.path / phase / "checkpoints")

@@ -237,7 +237,7 @@ class Phase:
         score = self.task.score(progress.dev) if self.task and self.settings.select == "best" else 0.0
         if score is None or np.isnan(score).any():
             return
-        ranking = [float(part) for part in np.atleast_1d(score)]
+        ranking = np.nan_to_num(np.array(score, float, ndmin=1)).tolist()  # finite, for JSON
         if progress.best_score is None or ranking >= list(np.atleast_1d(progress.best_score)):
             progress.best_epoch, progress.best_score = progress.epoch, ranking
 

@@ -36,6 +36,7 @@ OTHER_UNITS = (
 @dataclass
 class Findings:
     fingerprints: dict[str, str] = field(default_factory=dict)
+    task_files: set[str] = field(default_factory=set)  # those of the digests that are no offline data
     lines: list[str] = field(default_factory=list)  # one per phase, for the user
 
 
@@ -112,7 +113,8 @@ def preflight(
                 experiment.storage(spaces, folder.scratch / "none", folder.scratch, False, context.cache)
             )
             findings.fingerprints |= experiment.data.fingerprints()
-            findings.fingerprints |= _task_fingerprints(experiment.task) if experiment.task else {}
+            findings.fingerprints |= (files := _task_fingerprints(experiment.task) if experiment.task else {})
+            findings.task_files.update(files.values())
             if scenarios := experiment.make_scenarios():
                 if not files_to_come:
                     scenarios.open((source or folder).scenarios, 0, 1)

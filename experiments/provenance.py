@@ -82,7 +82,7 @@ def record_start(
 ) -> None:
     """Writes config.gin, a copy of the user's modules, and last run.json, which makes the folder a run.
 
-    `origin` is what only a new run records: its seed, its phases and the digest of its first weights.
+    `origin` is what only a new run records: its seed, its phases, and digests of its first weights and task.
     """
     start = {
         "time": datetime.now(UTC).isoformat(timespec="seconds"),

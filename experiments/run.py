@@ -158,9 +158,10 @@ def opened(
         if engine.writes:
             logging.getLogger("ginrl").info("%s %s", "Resuming" if resuming else "Starting", folder.path)
             vocabulary.keep(words, folder.path)
-            if not resuming:
+            if run.init_folder and not resuming:
                 folder.inherit_scenario_files(run.init_folder)
             origin = {"seed": run.seed, "phases": list(run.phases), "init": None if resuming else run.init_digest()}
+            origin["task_files"] = sorted(findings.task_files)
             record_start(folder, config, origin, findings.fingerprints, request.code_folders(), engine)
         yield run, context
         engine.barrier()

@@ -57,7 +57,8 @@ class FailureSearch(Scenarios):
 
     def metrics(self) -> dict[str, float]:
         modes = Counter(f"records_{self.diagnose(outcome).mode}" for _, outcome in self.found)
-        return {"searched": len(self.played), "records": len(self.found), **dict(sorted(modes.items()))}
+        reach = {"searched": len(self.played), "unsearched": len(self.seeds) - len(self.played)}
+        return {**reach, "records": len(self.found), **dict(sorted(modes.items()))}
 
     def files(self) -> dict[str, str]:
         records = [

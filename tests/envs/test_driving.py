@@ -1,19 +1,17 @@
 """The driving task, on the real simulator."""
 
-import importlib.util
 import itertools
 from contextlib import closing
 
 import numpy as np
 import pytest
-from toy_runs import python
+from toy_runs import hold_metadrive, python
 
 from ginrl.data import UserError
 from ginrl.envs import Episode, Scenario
 from ginrl.envs.driving import MetaDriveTask
 from ginrl.envs.driving.env import COLLISIONS, events_of
 
-needs_metadrive = pytest.mark.skipif(not importlib.util.find_spec("metadrive"), reason="needs the extra 'driving'")
 STRAIGHT = {"map": "S"}  # quick to build, and short
 
 
@@ -71,8 +69,8 @@ def test_mistaken_settings_are_named(settings, cause):
         MetaDriveTask(**settings)
 
 
-@needs_metadrive
 def test_a_replayed_scenario_repeats_bit_for_bit_whatever_came_before():
+    hold_metadrive()
     with closing(MetaDriveTask(horizon=130).make("heldout", "expert")) as env:
         first = drive(env, 5001, [[0, 0]] * 130)
     actions = [step[4]["scripted_action"] for step in first[1:]]
@@ -86,8 +84,8 @@ def test_a_replayed_scenario_repeats_bit_for_bit_whatever_came_before():
             env.reset(seed=2000)
 
 
-@needs_metadrive
 def test_the_expert_is_metadrive_s():
+    hold_metadrive()
     with closing(MetaDriveTask(traffic_density=0.3, config=STRAIGHT).make("dev", "expert")) as env:
         from metadrive.examples.ppo_expert.numpy_expert import expert
 
@@ -98,8 +96,8 @@ def test_the_expert_is_metadrive_s():
             assert env.step(np.zeros(2))[4]["scripted_action"] == pytest.approx(np.clip(theirs, -1, 1), abs=1e-5)
 
 
-@needs_metadrive
 def test_idm_arrives_and_reports_the_actions_that_it_took():
+    hold_metadrive()
     task = MetaDriveTask(config=STRAIGHT)
     with closing(task.make("dev", "idm")) as env:
         steps = drive(env, 4500, [[1, -1]] * 500)
@@ -110,8 +108,8 @@ def test_idm_arrives_and_reports_the_actions_that_it_took():
     assert [step[1] for step in again] == pytest.approx([step[1] for step in steps], abs=1e-3)
 
 
-@needs_metadrive
 def test_near_misses_agree_with_the_lidar_and_a_crash_is_remembered():
+    hold_metadrive()
     with closing(MetaDriveTask(traffic_density=0.5, config=STRAIGHT).make("dev")) as env:
         steps = drive(env, 4500, [[0, 1]] * 200)[1:]
     infos, lidar = [step[4] for step in steps], np.minimum.accumulate([50 * step[0][19:].min() for step in steps])
@@ -122,8 +120,8 @@ def test_near_misses_agree_with_the_lidar_and_a_crash_is_remembered():
     assert any(info["cost"] < 1 for info in infos[crash:]) and all(info["collision"] for info in infos[crash:])
 
 
-@needs_metadrive
 def test_a_worker_needs_no_torch_or_assets_and_draws_the_road():
+    hold_metadrive()
     code = """
 import sys, numpy
 from ginrl.envs.driving import MetaDriveTask, simulator
@@ -136,7 +134,7 @@ print(frame.shape, frame.std() > 5, 'torch' in sys.modules, (simulator.require_p
     assert done.stdout.endswith("(480, 480, 3) True False False\n"), done.stdout + done.stderr
 
 
-@needs_metadrive
 def test_an_unknown_setting_of_the_simulator_is_named():
+    hold_metadrive()
     with pytest.raises(UserError, match="MetaDrive refuses MetaDriveTask.config.*mapp"):
         MetaDriveTask(config={"mapp": 3}).make("dev")

@@ -11,7 +11,7 @@ import pytest
 import torch
 from toy_battles import hold_simulator
 from toy_envs import Cue, Lever
-from toy_runs import NO_ENVIRONMENT, TINY, contents, epochs_kept, flags, python, run, stored, tensors
+from toy_runs import NO_ENVIRONMENT, TINY, contents, epochs_kept, flags, hold_metadrive, python, run, stored, tensors
 
 from ginrl.data import UserError
 from ginrl.envs.scenarios import SEEDS
@@ -38,6 +38,8 @@ NEEDY = {
     "webshop_qwen": "WebShopTask.catalogue",
     "webshop_smollm": "WebShopTask.catalogue",
 }
+# test_safe_runs.py builds these, and trains from one to the next.
+PROTOCOLS = {f"driving_{size}{arm}" for size in ("", "study_") for arm in ("base", "naive", "fixed_budget", "fasb")}
 
 
 @pytest.mark.parametrize("name", NEEDY)
@@ -45,7 +47,7 @@ def test_a_shipped_config_names_the_input_that_it_lacks(name, ginrl):
     assert NEEDY[name] in ginrl("check", name, status=2).err
 
 
-@pytest.mark.parametrize("name", sorted(shipped().keys() - NEEDY.keys()))
+@pytest.mark.parametrize("name", sorted(shipped().keys() - NEEDY.keys() - PROTOCOLS))
 def test_every_shipped_config_passes_check(name, ginrl, tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
     if name.startswith("pokemon"):
@@ -56,7 +58,11 @@ def test_every_shipped_config_passes_check(name, ginrl, tmp_path, monkeypatch, c
         sync = flags("Experiment.env_mode = 'sync'")
         ginrl("collect", "--policy", "random", "--env", "CartPole-v1", "--episodes", 3, "--out", "data", *sync)
         extra += ["--data", "data"]
-    result = ginrl("check", name, *extra, *flags("Experiment.env_mode = 'sync'"))
+    quick = "Experiment.env_mode = 'sync'"
+    if name.startswith("driving"):
+        hold_metadrive()
+        quick = "Experiment.parallel_actors = 1"
+    result = ginrl("check", name, *extra, *flags(quick))
     assert "Experiment.l2_coeff = " in result.out and "trained parameters" in result.err
     assert not [record.message for record in caplog.records if record.levelname == "WARNING"]
     assert {path.name for path in tmp_path.iterdir()} <= {"data"}

@@ -47,9 +47,8 @@ def test_pairing_finds_a_small_lead_under_large_differences_between_seeds(arm, r
     assert (result["winner"], result["warnings"]) == ("new", [])
     assert compare(runs, lower=True)["winner"] == "old"
     lines = ginrl("compare", *runs).out.splitlines()
-    assert lines[-2].split() == ["new", "-", "old", "3", "1.033", "±", "0.379"] and lines[-1].startswith(
-        "new wins on mean_return"
-    )
+    assert "new - old 3 1.033 ± 0.379" in [" ".join(line.split()) for line in lines]
+    assert lines[-1].startswith("new wins on mean_return")
 
 
 @pytest.mark.parametrize(
@@ -76,6 +75,7 @@ def test_no_winner_is_named_that_the_seeds_cannot_support(arm, arms, why):
         ("train/Experiment.learning_rate = 0.5", "optimiser: Experiment.learning_rate"),
         ("Experiment.epochs = 3", "step count: env_steps"),
         ("GymTask.max_episode_steps = 2", "scenarios: GymTask.max_episode_steps"),
+        ("Cue.prize = 2.0", "scenarios: Cue.prize"),
         ("Experiment.select = 'last'", "selection rule: Experiment.select"),
     ],
 )
@@ -92,13 +92,14 @@ def test_the_last_checkpoint_is_scored_beside_the_selected_one(tmp_path, ginrl):
         again = ginrl("evaluate", tmp_path / "run", "--split", "heldout", "--checkpoint", name, "--json")
         assert shown[checkpoint]["mean_return"]["mean"] == json.loads(again.out)["mean_return"]
     assert shown["selected"] != shown["last"]
+    assert "run selected its incoming weights in 1 of 1 seeds." in ginrl("compare", tmp_path / "run").out
 
 
 def test_what_cannot_be_compared_is_named(real, tmp_path, ginrl):
     run_ppo(tmp_path / "unscored", "Experiment.score_heldout = False")
     shutil.copytree(real / "tuned", tmp_path / "copy")
     for words, cause in [
-        ([tmp_path / "unscored"], "has no heldout score yet"),
+        ([tmp_path / "unscored"], "has no heldout score:"),
         ([tmp_path / "copy"], "the same settings and seed"),
         ([tmp_path], "is not a ginrl run"),
         (["--metric", "ses"], "has no heldout metric 'ses'. Give --metric one of: episodes, "),

@@ -1,11 +1,10 @@
 """Runs that search for failures and fine-tune on them: on a toy with a cost, and on MetaDrive."""
 
-import importlib.util
 import shutil
 
 import numpy as np
 import pytest
-from toy_runs import TINY, TINY_PPO, column, flags, records, run, run_ppo, stored
+from toy_runs import TINY, TINY_PPO, column, flags, hold_metadrive, records, run, run_ppo, stored
 
 from ginrl.data import Batch, Spaces, UserError, Window
 from ginrl.experiments import load_policy, train
@@ -24,7 +23,6 @@ SEARCH = [
     "Experiment.train_batches_per_epoch = 0",
 ]
 REPLAY = ["Experiment.scenarios_type = @FailureReplay", "FailureSampler.fraction = 0.5"]
-needs_metadrive = pytest.mark.skipif(not importlib.util.find_spec("metadrive"), reason="needs the extra 'driving'")
 
 
 @pytest.fixture(scope="module")
@@ -136,8 +134,8 @@ SMALL = [
 ]
 
 
-@needs_metadrive
 def test_the_protocol_in_small(tmp_path, ginrl):
+    hold_metadrive()
     sizes = [
         "Experiment.epochs = 1",
         "demonstrate/Experiment.train_timesteps_per_epoch = 600",
@@ -160,8 +158,8 @@ def test_the_protocol_in_small(tmp_path, ginrl):
     assert load_policy(tmp_path / "fasb").act(np.zeros(259, np.float32)).shape == (2,)
 
 
-@needs_metadrive
 def test_a_driver_that_stands_still_is_rejected_and_a_missing_base_is_an_error(tmp_path, ginrl, monkeypatch):
+    hold_metadrive()
     monkeypatch.chdir(tmp_path)
     assert "runs/driving_base is not a ginrl run" in ginrl("train", "driving_naive", status=2).err
     untrained = flags(*SMALL, "Run.init = None", "Experiment.epochs = 0")

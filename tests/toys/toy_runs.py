@@ -1,11 +1,13 @@
 """Starts tiny runs, and reads what they leave."""
 
+import importlib.util
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from safetensors.torch import load_file
 
 from ginrl.data import OfflineDataset
@@ -73,3 +75,9 @@ RELAY = ["import toy_teams", "Experiment.task = @PettingZooTask()", "PettingZooT
 
 def run_ppo(folder, *bindings):
     return train(TINY_PPO, bindings, folder)["phases"]
+
+
+def hold_metadrive():
+    """Skips the test without it. Importing it is left to the workers."""
+    if not importlib.util.find_spec("metadrive"):
+        pytest.skip("needs the extra 'driving'")
