@@ -113,7 +113,7 @@ def make_task(battle_format: str, teams: Path, **settings: Any) -> Showdown:
 
 
 def show(name: str, counts: Counter[str]) -> None:
-    click.echo(f"{name:<44}" + ", ".join(f"{what} {count:,}" for what, count in counts.items()))
+    click.echo(f"{name:<46}" + ", ".join(f"{what} {count:,}" for what, count in counts.items()))
 
 
 @click.command(help=__doc__)

@@ -95,6 +95,10 @@ def flags(*bindings: str) -> list[str]:
     return [word for binding in bindings for word in ("-b", binding)]
 
 
+def success(folder: Path, phase: str) -> float:
+    return json.loads((folder / "summary.json").read_text())["phases"][phase]["heldout"]["mean_success"]
+
+
 def column(folder: Path, name: str) -> list[Any]:
     records = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
     return [record[name] for record in records if record["phase"] == "gigpo" and name in record]
@@ -116,8 +120,7 @@ def learning(seeds: tuple[int, ...], out: Path) -> None:
                 arguments = ["webshop_tiny", "--seed", str(seed), *flags(*bindings), *cloned * (folder != source)]
                 record.write_text(json.dumps(measure(arguments, folder)))
             seconds = json.loads(record.read_text())["cpu_seconds"]
-            phases = json.loads((folder / "summary.json").read_text())["phases"]
-            before, after = (phases[name]["heldout"]["mean_success"] for name in ("clone", "gigpo"))
+            before, after = success(source, "clone"), success(folder, "gigpo")
             sampled, stds = column(folder, "train/mean_success"), column(folder, "learn/noise_std") or [0.0]
             miss = after - before < LEAST_LIFT or seconds > MOST_CPU_SECONDS
             missed |= miss

@@ -76,6 +76,9 @@ class Seat:
     def _note(self, kind: str, parts: list[str]) -> None:
         if kind == "move":
             self._previous[parts[2][:2] + parts[2][3:]] = _move(parts[3], self.gen)
+            # A move that goes on from the last turn, or that Metronome called. poke-env knows such lines by one tag.
+            unchosen = {f"[from] {parts[3]}", "[from] Metronome"}
+            parts[4:] = ["[from] lockedmove" if part in unchosen else part for part in parts[4:]]
         elif kind == "teamsize" and parts[2] != self.name:
             self._opponents = int(parts[3])
         elif kind in ("-start", "-end") and name_word(parts[3]) == "lightscreen":

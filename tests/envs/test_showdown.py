@@ -121,6 +121,15 @@ def test_a_hidden_trap_asks_again(tmp_path):
     assert text(env.step(0)[0])[82:] == ["spikes", "<player_prev>", "spikes", "<opp_prev>", "thunderwave"]
 
 
+@pytest.mark.parametrize("foe", [("Ekans", "Wrap"), ("Oddish", "Petal Dance"), ("Clefairy", "Metronome")])
+def test_moves_that_are_not_chosen_anew_pass_without_a_warning(tmp_path, caplog, foe):
+    env = duel(tmp_path, "gen1ou", [("Chansey", "Soft-Boiled")], [foe])
+    env.reset(seed=0)
+    for _ in range(5):
+        observation = env.step(0)[0]
+    assert text(observation)[86] != "nomove" and not caplog.records
+
+
 def test_endings(tmp_path):
     env = duel(tmp_path, "gen1ou", [("Electrode", "Explosion")], [("Abra", "Reflect")])
     env.reset(seed=0)
