@@ -1,10 +1,10 @@
 """The Optim seam: AdamW with warm-up, clipping, mixed precision and a mean over ranks."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from ..agent.learner import Loss, Metrics
 from ..data import UserError
@@ -12,6 +12,7 @@ from ..encoders.moments import RunningMoments
 from .engine import Engine
 
 MAX_SKIPS_IN_A_ROW = 25  # more than fp16's loss scale needs to settle
+ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
 
 
 class Optim:
@@ -31,9 +32,8 @@ class Optim:
         self.parameters = {name: p for name, p in module.named_parameters() if p.requires_grad}
         if not self.parameters:
             raise UserError("Experiment.freeze leaves nothing to train.")
-        self._adam: Any = torch.optim.AdamW(
-            self.parameters.values(), learning_rate, weight_decay=weight_decay, fused=True
-        )
+        self.weight_decay, self.param_groups = weight_decay, [{"params": list(self.parameters.values())}]  # for fp16
+        self._adam: dict[str, list[Tensor]] = {}  # ADAM_STATE of each parameter that has had a gradient
         self.updates, self.rank, self.ranks = 0, engine.rank, engine.ranks
         self._skipped, self._streak = torch.zeros((), device=engine.device), torch.zeros((), device=engine.device)
         self._loss = torch.zeros((), device=engine.device)
@@ -45,7 +45,8 @@ class Optim:
         return self.engine.sum(local)
 
     def gradient(self, losses: Iterable[Loss]) -> None:
-        self._adam.zero_grad()
+        for parameter in self.parameters.values():
+            parameter.grad = None
         scaler, unit, count = self.engine.scaler, 0, 0
         self._loss = torch.zeros_like(self._loss)
         for loss in losses:
@@ -60,7 +61,7 @@ class Optim:
             if count and count != unit:
                 torch._foreach_mul_(self._gradients(), unit / count)  # pyright: ignore
         if scaler:
-            scaler.unscale_(self._adam)
+            scaler.unscale_(self)
             scaler.update()
 
     def _gradients(self) -> list[Tensor]:
@@ -82,19 +83,40 @@ class Optim:
         self.gradient(losses)
         self.updates += 1
         rate = self.decay * self.learning_rate * min(1.0, self.updates / max(self.warmup_updates, 1))
-        norm = nn.utils.get_total_norm(self._gradients(), foreach=True)
+        moving = {name: p for name, p in self.parameters.items() if p.grad is not None}
+        gradients = self._gradients()
+        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients) if moving else [self._loss * 0]))  # pyright: ignore
         skip = (~(norm + self._loss).isfinite()).float()
-        # The fused kernel divides by `grad_scale` and stands still on `found_inf`, as it does for torch's GradScaler.
-        self._adam.param_groups[0]["lr"], self._adam.found_inf = rate, skip
-        self._adam.grad_scale = (norm / self.grad_clip).clamp(min=1) if self.grad_clip else None
-        self._adam.step()
+        for name in moving.keys() - self._adam.keys():
+            self._adam[name] = [torch.zeros_like(skip), torch.zeros_like(moving[name]), torch.zeros_like(moving[name])]
+        steps, means, squares = ([self._adam[name][part] for name in moving] for part in range(3))
+        # Not torch.optim.AdamW, whose bookkeeping takes longer than a small network's update. The fused kernel divides
+        # by `grad_scale` and stands still on `found_inf`, as it does for torch's GradScaler.
+        adamw(
+            list(moving.values()),
+            gradients,
+            means,
+            squares,
+            [],
+            steps,
+            fused=True,
+            grad_scale=(norm / self.grad_clip).clamp(min=1) if self.grad_clip else None,
+            found_inf=skip,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=rate,
+            weight_decay=self.weight_decay,
+            eps=1e-8,
+            maximize=False,
+        )
         self._skipped += skip
         self._streak = (self._streak + 1) * skip
         return {"loss": self._loss, "grad_norm": norm, "learning_rate": rate}
 
     def reset_time(self) -> None:
-        for state in self._adam.state.values():
-            state["step"].zero_()
+        for step, *_ in self._adam.values():
+            step.zero_()
 
     def skipped(self) -> int:
         """How many updates were skipped so far. Raises if it has become the rule."""
@@ -113,8 +135,8 @@ class Optim:
             state["loss_scale"] = torch.tensor(
                 [loss_scale["scale"], loss_scale["_growth_tracker"]], dtype=torch.float64
             )
-        for name, parameter in self.parameters.items():
-            state |= {f"{name}/{key}": value for key, value in self._adam.state.get(parameter, {}).items()}
+        for name, values in self._adam.items():
+            state |= {f"{name}/{key}": value for key, value in zip(ADAM_STATE, values, strict=True)}
         return state
 
     def load(self, state: dict[str, Tensor]) -> None:
@@ -126,5 +148,4 @@ class Optim:
             scaler.load_state_dict(scaler.state_dict() | {"scale": scale, "_growth_tracker": int(growth)})
         for name, parameter in self.parameters.items():
             if f"{name}/step" in state:
-                keys = ("step", "exp_avg", "exp_avg_sq")
-                self._adam.state[parameter] = {k: state[f"{name}/{k}"].to(parameter.device, copy=True) for k in keys}
+                self._adam[name] = [state[f"{name}/{key}"].to(parameter.device, copy=True) for key in ADAM_STATE]

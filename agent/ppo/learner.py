@@ -162,7 +162,8 @@ class PPO(Learner):
         for part in self.modules():
             if isinstance(part, nn.RNNBase):
                 part.train()  # cuDNN has no other backward pass
-        prepared, kls, minibatches = self.prepare(steps), [], 0
+        prepared, minibatches = self.prepare(steps), 0
+        kls, shares = [prepared[1].new_zeros(())], [0.0]
         seed = torch.tensor(self._rng.integers(2**62) * (optim.rank == 0), device=self.setup.device)
         rng = np.random.default_rng(int(optim.sum(seed)))  # the ranks share each minibatch, so they shuffle alike
         for _ in range(self.epochs):
@@ -176,9 +177,10 @@ class PPO(Learner):
                 share = units[optim.rank :: optim.ranks]
                 loss, terms = self.loss(steps.minibatch(share), prepared) if len(share) else (None, {})
                 if loss:
-                    kls.append(terms["kl"] * (loss.count / steps.unit_sizes[units].sum()))
+                    kls.append(terms["kl"])
+                    shares.append(loss.count / steps.unit_sizes[units].sum())
                 yield {**terms, **optim.step([loss] if loss else []), "kl_weight": self.kl_weight}
-        kl = optim.sum(torch.stack([prepared[1].new_zeros(()), *kls]).sum()) / minibatches
+        kl = optim.sum(torch.stack(kls) @ kls[0].new_tensor(shares)) / minibatches
         self.kl_weight = adapted_kl_weight(self.kl_weight, float(kl), self.kl_target)
         self._move_statistics(steps)
 
