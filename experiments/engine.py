@@ -3,7 +3,6 @@
 import ctypes
 import os
 import platform
-from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
@@ -43,7 +42,7 @@ class Engine:
             raise UserError("Several processes were launched, but there is no GPU. Set ACCELERATE_USE_CPU=true.")
         if self.device.type == "cpu":
             _keep_freed_memory()
-        self.autocast: Callable[[], Any] = nullcontext if mixed_precision == "no" else self._accelerator.autocast
+        self.autocast: Any = nullcontext if mixed_precision == "no" else self._accelerator.autocast
         self.scaler: Any = self._accelerator.scaler  # None but for fp16
 
     @property
