@@ -55,7 +55,7 @@ def test_one_wandb_run_spans_phases_and_resumes_with_axes_and_summaries(tmp_path
     steps = [record.history.step.num for record in found if record.HasField("history")]
     assert steps == list(range(len(records(tmp_path)))) and len(steps) > before
     axes = {record.metric.glob_name: record.metric.step_metric for record in found if record.metric.glob_name}
-    assert axes == {"*": "updates", "train/*": "env_steps", "recent/*": "env_steps"}
+    assert axes == {"*": "updates", "train/*": "env_steps", "recent/*": "env_steps", "scenarios/*": "env_steps"}
     summary = as_dict(item for record in found for item in record.summary.update)
     assert summary["first/dev/mean_return"] == phases["first"]["dev"]["mean_return"]
     assert summary["final/heldout/mean_return"] == phases["second"]["heldout"]["mean_return"]
