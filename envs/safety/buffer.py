@@ -1,33 +1,15 @@
-"""The failure buffer: JSON lines, one for each episode that is worth playing again."""
+"""Which episodes are worth playing again."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated
 
 import gin
 from annotated_types import Ge, Le
-from pydantic import BaseModel, ConfigDict, FiniteFloat, ValidationError
 
-from ...data import UserError
-from ...data.ranges import Count, Fraction
+from ...data.ranges import Fraction
 from .risk import Verdict
 
-FILE, FORMAT, MAX_MB, MAX_RECORDS = "failures.jsonl", 1, 64, 50_000
-
-
-class _Versioned(BaseModel):
-    model_config = ConfigDict(strict=True)
-    format: int
-
-
-class Record(_Versioned):
-    """Risk and mode are not stored, so that one search serves every scorer."""
-
-    model_config = ConfigDict(extra="forbid")
-    seed: Count
-    outcome: dict[str, FiniteFloat]
-    always_fails: bool = False
+FILE, MAX_RECORDS = "failures.jsonl", 50_000
 
 
 @gin.configurable
@@ -40,33 +22,3 @@ class FailureBuffer:
 
     def admits(self, verdict: Verdict) -> bool:
         return verdict.failed or verdict.risk > self.least_risk
-
-
-def to_lines(records: Sequence[Record]) -> str:
-    return "".join(record.model_dump_json() + "\n" for record in records)
-
-
-def read_records(path: Path) -> list[Record]:
-    if not path.is_file():
-        raise UserError(
-            f"There is no failure buffer {path}. Give --init a run that has searched for failures, add a phase with "
-            "Experiment.scenarios_type = @FailureSearch, or set FailureSampler.fraction = 0."
-        )
-    if path.stat().st_size > MAX_MB * 2**20:
-        raise UserError(f"The failure buffer {path} is larger than {MAX_MB} MB.")
-    try:
-        lines = path.read_text(encoding="utf-8-sig").split("\n")
-    except UnicodeDecodeError as error:
-        raise UserError(f"The failure buffer {path} is not UTF-8 text: {error}") from error
-    return [_parse(line, f"{path}, line {number}") for number, line in enumerate(lines, 1) if line.strip()]
-
-
-def _parse(line: str, place: str) -> Record:
-    try:
-        if (version := _Versioned.model_validate_json(line).format) > FORMAT:
-            raise UserError(f"{place} has format {version}, and this ginrl reads up to {FORMAT}. Upgrade it.")
-        return Record.model_validate_json(line)
-    except ValidationError as error:
-        first = error.errors()[0]
-        cause = ": ".join([*map(str, first["loc"]), first["msg"]])
-        raise UserError(f"{place} is no record of a failure ({cause}). Repair or delete that line.") from error

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gin
 import numpy as np
@@ -16,9 +16,12 @@ from ...data.trajectory import COST
 from ..scenarios import Episode, Scenario, Scenarios
 from ..task import Task
 from .budgets import AdaptiveBudget, Penalty
-from .buffer import FILE, Record, read_records, to_lines
+from .buffer import FILE
 from .risk import NOTHING, SOLVED, Diagnosis, Verdict
 from .search import training_scenarios
+
+if TYPE_CHECKING:
+    from .records import Record
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class FailureSampler:
     always_fails_weight: NonNegative = 0.3
     max_too_hard_ratio: Fraction = 0.15  # of the replays, for scenarios that always fail, unless there are no others
 
-    def probabilities(self, records: Sequence[Record], verdicts: Sequence[Verdict]) -> np.ndarray:
+    def probabilities(self, records: Sequence["Record"], verdicts: Sequence[Verdict]) -> np.ndarray:
         hard, solved = np.array([r.always_fails for r in records]), np.array([v.mode == SOLVED for v in verdicts])
         learnability = np.where(hard, self.always_fails_weight, 1.0) * np.where(solved, self.solved_weight, 1.0)
         weights = np.maximum(learnability * (np.array([v.risk for v in verdicts]) + 1e-6) ** self.priority, 1e-9)
@@ -82,6 +85,8 @@ class FailureReplay(Scenarios):
     def open(self, folder: Path, rank: int, ranks: int) -> None:
         if not self.sampler.fraction:
             return
+        from .records import read_records, to_lines
+
         self._path, seeds = folder / FILE, self.source.seeds
         stored = read_records(self._path)
         self.records = [record for record in stored if record.seed in seeds][-self.sampler.recent :]

@@ -11,7 +11,7 @@ from ...data import UserError
 from ...data.ranges import PositiveInt
 from ..scenarios import Episode, Scenario, Scenarios, UniformScenarios
 from ..task import Task
-from .buffer import FILE, FORMAT, FailureBuffer, Record, to_lines
+from .buffer import FILE, FailureBuffer
 from .risk import Diagnosis
 
 
@@ -61,6 +61,8 @@ class FailureSearch(Scenarios):
         return {**reach, "records": len(self.found), **dict(sorted(modes.items()))}
 
     def files(self) -> dict[str, str]:
+        from .records import FORMAT, Record, to_lines
+
         records = [
             Record(format=FORMAT, seed=seed, outcome=outcome, always_fails=1 < self.attempts == self.failed[seed])
             for seed, outcome in self.found

@@ -24,7 +24,8 @@ from ginrl.envs.safety import (
     Penalty,
     StepCost,
 )
-from ginrl.envs.safety.buffer import FILE, Record, read_records, to_lines
+from ginrl.envs.safety.buffer import FILE
+from ginrl.envs.safety.records import Record, read_records, to_lines
 from ginrl.envs.safety.risk import NOTHING, Verdict
 from ginrl.envs.scenarios import UniformScenarios
 
