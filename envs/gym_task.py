@@ -41,8 +41,7 @@ class GymTask(Task):
         return getattr(self.env_id, "__name__", str(self.env_id))
 
     def make(self, split: Split, script: str | None = None) -> gym.Env:
-        if script is not None and script not in self.scripts:
-            raise UserError(f"{self.name} has no scripted policy '{script}'. Choose from {['random', *self.scripts]}.")
+        self._require_script(script, self.scripts)
         env = self._make(self.kwargs)
         return env if script is None else Scripted(env, self.scripts[script](env))
 

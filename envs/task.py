@@ -2,7 +2,7 @@
 
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import gymnasium as gym
 
@@ -32,6 +32,11 @@ class Task(ABC):
     def make(self, split: Split, script: str | None = None) -> gym.Env | TeamEnv:
         """One environment; runs in the worker. With a `script`, the environment plays by that scripted policy and
         reports what it did in `info['scripted_action']`."""
+
+    def _require_script(self, script: str | None, known: Collection[str]) -> None:
+        if script is not None and script not in known:
+            choices = list(dict.fromkeys(["random", *known]))
+            raise UserError(f"{self.name} has no scripted policy '{script}'. Choose from {choices}.")
 
     def make_vector(self, split: Split, count: int) -> gym.vector.VectorEnv:
         """`count` environments that step as one, for `env_mode = 'already_vectorized'`."""

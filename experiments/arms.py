@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ OPTIMISER = (
     *("Experiment.mixed_precision", "Experiment.train_timesteps_per_epoch", "PPO.epochs", "PPO.minibatch_size"),
 )
 SELECTION = ("Experiment.select", "Experiment.val_interval", "Experiment.sample_actions", "Screen.")
-EPISODES = ("Experiment.task", "Experiment.dev_episodes", "Experiment.heldout_episodes", "Experiment.max_eval_steps")
+EPISODES = ("Experiment.dev_episodes", "Experiment.heldout_episodes", "Experiment.max_eval_steps")
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Result:
         by_weights = self.phase.get("weights") == other.init and other.init not in (None, self.init)
         return by_weights or bool(named and Path(named).resolve() == self.path)
 
+    @cached_property
     def method(self) -> str:
         """The same for the runs of one arm."""
         settings = self.record["settings"]
@@ -115,11 +117,11 @@ class Arm:
 def arms_of(paths: Sequence[str | os.PathLike[str]]) -> list[Arm]:
     results = list({result.path: result for result in map(Result.read, paths)}.values())
     # Each seed of an arm may have its own base. But where one seed has several, the bases are what is compared.
-    starts = Counter((result.method(), result.seed) for result in results)
+    starts = Counter((result.method, result.seed) for result in results)
     by_base = {method for (method, _), count in starts.items() if count > 1}
     groups: dict[tuple[str, str | None], dict[int, Result]] = {}
     for result in results:
-        key = (result.method(), result.init if result.method() in by_base else None)
+        key = (result.method, result.init if result.method in by_base else None)
         if (twin := groups.setdefault(key, {}).setdefault(result.seed, result)) is not result:
             raise UserError(f"{twin.path} and {result.path} have the same settings and seed. Name only one of them.")
     bases = {result.path for result in results if any(map(result.gave_rise_to, results))}

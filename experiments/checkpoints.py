@@ -53,6 +53,10 @@ class Checkpoint:
                 raise UserError(f"{file} is missing or damaged: it does not match the digest in state.json.")
         return cls(path, state)
 
+    @property
+    def weights_digest(self) -> str:
+        return self.state["sha256"]["weights"]
+
     def weights(self) -> dict[str, Tensor]:
         return load_file(self.path / "weights.safetensors")
 

@@ -275,7 +275,7 @@ class Phase:
             raise UserError(f"{error} It was the best. Resume with more epochs, to select a later one.") from error
         summary = {
             "checkpoint": f"{self.name}/checkpoints/{checkpoint_name(progress.best_epoch)}",
-            "weights": selected.state["sha256"]["weights"],
+            "weights": selected.weights_digest,
             "epochs": progress.epoch,
             "env_steps": progress.env_steps,
             "updates": progress.updates,

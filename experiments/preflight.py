@@ -85,7 +85,7 @@ def try_environment(experiment: Experiment, spaces: Spaces, context: Context) ->
 
 
 def _task_fingerprints(task: Task) -> dict[str, str]:
-    weights = {run: RunFolder(run).find()[1].state["sha256"]["weights"] for run in task.opponents().values()}
+    weights = {run: RunFolder(run).find()[1].weights_digest for run in task.opponents().values()}
     return task.fingerprints() | weights
 
 

@@ -63,7 +63,7 @@ class Run:
         return None if self.init is None else RunFolder(self.init)
 
     def init_digest(self) -> str | None:
-        return self._source and self._source.state["sha256"]["weights"]
+        return self._source and self._source.weights_digest
 
     def init_spaces(self) -> Spaces | None:
         return self._source and Spaces.from_json(self._source.state["spaces"])

@@ -84,8 +84,7 @@ class MetaDriveTask(Task):
 
     def spaces(self, script: str | None = None, vector: bool = False) -> Spaces:
         """Known without a simulator, which only the workers start."""
-        if script not in (None, *SCRIPTS):
-            raise UserError(f"{self.name} has no scripted policy '{script}'. Choose from {['random', *SCRIPTS]}.")
+        self._require_script(script, SCRIPTS)
         simulator.require_package()
         return Spaces(OBSERVATIONS, ACTIONS)
 

@@ -43,8 +43,7 @@ class PettingZooTask(Task):
         return self.rivals
 
     def make(self, split: Split, script: str | None = None) -> TeamEnv:
-        if script is not None and script not in self.scripts:
-            raise UserError(f"{self.name} has no scripted policy '{script}'. Choose from {['random', *self.scripts]}.")
+        self._require_script(script, self.scripts)
         env = self._make(self.kwargs)
         if script is None:
             return env

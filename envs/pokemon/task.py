@@ -85,8 +85,7 @@ class Showdown(Task):
         return lineups
 
     def make(self, split: Split, script: str | None = None) -> Any:
-        if script not in (None, *SCRIPTS):
-            raise UserError(f"Showdown has no scripted policy '{script}'. Choose from {list(SCRIPTS)}.")
+        self._require_script(script, SCRIPTS)
         import_extra("poke_env", "pokemon")
         from .env import Battles, ScriptedBattles
 

@@ -53,8 +53,7 @@ class WebShopTask(Task):
         return range(*ends[split])
 
     def make(self, split: Split, script: str | None = None) -> gym.Env:
-        if script is not None and script not in SHOPPERS:
-            raise UserError(f"{self.name} has no scripted policy '{script}'. Choose from {['random', *SHOPPERS]}.")
+        self._require_script(script, SHOPPERS)
         env = WebShop(self.shop(), self.places(split), self.max_steps, self.brief, self.nouns)
         return env if script is None else Scripted(env, Shopper(env, script))
 
