@@ -49,7 +49,10 @@ def protocol(seeds: tuple[int, ...], size: str, out: Path) -> None:
 @main.command()
 @click.option("--scenarios", type=click.IntRange(1), default=10, show_default=True)
 def overhead(scenarios: int) -> None:
-    """CPU time of the collector and its worker over the bare simulator's, on the same episodes of the IDM driver."""
+    """CPU time of the collector and its worker over the bare simulator's, on the same episodes of the IDM driver.
+
+    The two take turns of 50 steps, so that the machine's changes of speed reach both.
+    """
     task, ratios = MetaDriveTask(), []
     spaces = task.spaces()
     with closing(AsyncPool(task, "train", "idm", spaces, 1, 1)) as pool, closing(task.make("train", "idm")) as env:
@@ -59,14 +62,21 @@ def overhead(scenarios: int) -> None:
             return time.process_time() + sum(psutil.Process(worker).cpu_times()[:2])
 
         for seed in task.splits["train"][: scenarios + 1]:
-            started = spent()
-            steps = collector.run(RandomPolicy(spaces, 0), FixedScenarios([Scenario(seed)])).steps
-            between = spent()
+            episode, policy = FixedScenarios([Scenario(seed)]), RandomPolicy(spaces, 0)
+            collector.run(policy, episode, 1)
             env.sim.reset(seed=seed)
-            for _ in range(steps):
-                env.sim.step([0.0, 0.0])
-            ratios.append((between - started) / (bare := spent() - between))
-            click.echo(f"scenario {seed}: {steps / bare:.0f} bare steps per CPU second, x{ratios[-1]:.3f}")
+            env.sim.step([0.0, 0.0])
+            ours = bare = total = 0
+            while True:
+                started = spent()
+                if not (steps := collector.run(policy, episode, 50).steps):
+                    break
+                between = spent()
+                for _ in range(steps):
+                    env.sim.step([0.0, 0.0])
+                ours, bare, total = ours + between - started, bare + spent() - between, total + steps
+            ratios.append(ours / bare)
+            click.echo(f"scenario {seed}: {total / bare:.0f} bare steps per CPU second, x{ratios[-1]:.3f}")
     click.echo(f"median, less the first: x{statistics.median(ratios[1:]):.3f} on {os.cpu_count()} cores")
 
 

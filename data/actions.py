@@ -1,5 +1,6 @@
 """Between an environment's actions and the flat float vectors that networks read and write."""
 
+import math
 from typing import Literal
 
 import numpy as np
@@ -33,7 +34,7 @@ class ActionCodec:
             self.width = sum(self.sizes)
         elif isinstance(space, spaces.MultiBinary):
             self.kind = "multi_binary"
-            self.width = int(np.prod(self.shape))
+            self.width = math.prod(self.shape)
         elif isinstance(space, spaces.Box):
             self._low, self._high = space.low.astype(np.float64).ravel(), space.high.astype(np.float64).ravel()
             # Some environments write "no bound" as the largest float32.
@@ -45,6 +46,7 @@ class ActionCodec:
             self.kind = "continuous"
             self.width = self._low.size
             self._middle, self._radius = (self._high + self._low) / 2, (self._high - self._low) / 2
+            self._divisor = np.where(self._radius > 0, self._radius, 1)
         elif isinstance(space, spaces.Text):
             self.kind, self.width, self.dtype = "text", 0, TEXT
         else:
@@ -57,13 +59,13 @@ class ActionCodec:
         """(N, *shape) in the environment's units -> (N, width) float32. The actions must lie in the space."""
         if self.kind == "text":
             return np.zeros((len(actions), 0), np.float32)
-        flat = actions.reshape(len(actions), int(np.prod(self.shape)))
+        flat = actions.reshape(len(actions), math.prod(self.shape))
         if self.sizes:
             encoded = np.zeros((len(flat), self.width), np.float32)
             encoded[np.arange(len(flat))[:, None], flat - self._start + self._columns] = 1
             return encoded
         if self.kind == "continuous":
-            flat = (flat - self._middle) / np.where(self._radius > 0, self._radius, 1)
+            flat = (flat - self._middle) / self._divisor
         return flat.astype(np.float32)
 
     def decode(self, encoded: np.ndarray) -> np.ndarray:
@@ -76,7 +78,7 @@ class ActionCodec:
         elif self.kind == "multi_binary":
             flat = encoded > 0.5
         else:
-            flat = np.clip(self._middle + encoded * self._radius, self._low, self._high)
+            flat = np.minimum(np.maximum(self._middle + encoded * self._radius, self._low), self._high)
             if self.dtype.kind != "f":
                 flat = np.rint(flat)
         return flat.astype(self.dtype).reshape(len(encoded), *self.shape)

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import random
+import sys
 import traceback
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -41,12 +42,12 @@ Answers = dict[int, Step | Failure]
 
 
 def numbers_in(info: dict[str, Any]) -> dict[str, float]:
-    scalars = {key: value for key, value in info.items() if isinstance(value, int | float | np.generic | np.ndarray)}
     return {
         str(key): float(value)
-        for key, value in scalars.items()
-        if key != SCRIPTED_ACTION and np.ndim(value) == 0 and np.asarray(value).dtype.kind in "biuf"
-        if math.isfinite(value)
+        for key, value in info.items()
+        if (isinstance(value, int | float) and abs(value) <= sys.float_info.max)
+        or (isinstance(value, np.generic | np.ndarray) and value.ndim == 0 and value.dtype.kind in "biuf")
+        if key != SCRIPTED_ACTION and math.isfinite(value)
     }
 
 
