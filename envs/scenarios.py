@@ -1,7 +1,7 @@
 """The Scenarios seam: which episode is played next."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -45,13 +45,13 @@ class Scenarios(ABC):
         """None when there are no more."""
 
     def observe(self, episode: Episode) -> None:  # noqa: B027
-        """Hears how each scenario ended."""
+        """Hears how a scenario ended. After an epoch's collection, every rank hears every rank's, in one order."""
 
     def begin_epoch(self, rng: np.random.Generator) -> None:  # noqa: B027
         """Gives the epoch's source of chance."""
 
-    def end_epoch(self, episodes: Sequence[Episode]) -> None:  # noqa: B027
-        """Hears the episodes that ended in the epoch, on all ranks."""
+    def end_epoch(self) -> None:  # noqa: B027
+        """Follows the epoch's last `observe`."""
 
     def open(self, folder: Path, rank: int, ranks: int) -> None:  # noqa: B027
         """Comes first in a phase. `folder` holds the `files` of earlier phases, and of the run behind --init."""
@@ -98,11 +98,7 @@ class GroupedScenarios(Scenarios):
 
     def __init__(self, source: Scenarios, groups: int, size: int) -> None:
         drawn = filter(None, (source.next() for _ in range(groups)))
-        self._source = source
         self._remaining = (replace(each, group=group) for group, each in enumerate(drawn) for _ in range(size))
 
     def next(self) -> Scenario | None:
         return next(self._remaining, None)
-
-    def observe(self, episode: Episode) -> None:
-        self._source.observe(episode)

@@ -93,7 +93,6 @@ class Collector:
             self._accept(self._decide(policy, greedy), rollout)
             taken += 1
             for episode in rollout.episodes[ended:]:
-                scenarios.observe(episode)
                 on_episode(episode)
         return rollout
 

@@ -200,7 +200,9 @@ class Phase:
         if settings.script is not None:
             self.dataset.add(fresh, protected=True)
             fresh = []
-        self.scenarios.end_epoch(episodes)
+        for episode in sorted(episodes, key=lambda episode: episode.scenario.seed):
+            self.scenarios.observe(episode)
+        self.scenarios.end_epoch()
         played = [{name: float(value) for name, value in self.task.metrics(e).items()} for e in episodes]
         recent = [*progress.recent, *played][-max(settings.recent_episodes, len(played)) :]
         progress.recent = recent[-settings.recent_episodes :]

@@ -65,7 +65,9 @@ class Driving(gym.Env):
         if scenario not in self.seeds:
             raise UserError(f"The scenario {scenario} is not among {self.seeds.start} to {self.seeds.stop - 1}.")
         self.so_far = Events()
-        return self._observe(self.sim.reset(seed=scenario)[0]), {}
+        sensed = self.sim.reset(seed=scenario)[0]
+        simulator.lighten_traffic(self.sim)
+        return self._observe(sensed), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         sim = self.sim

@@ -3,6 +3,7 @@
 import importlib.util
 import logging
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,16 @@ def start(settings: dict[str, Any], idm: bool = False) -> Any:
         return import_extra("metadrive.envs", "driving").MetaDriveEnv(settings | fixed)
     except (KeyError, TypeError, AssertionError) as error:
         raise UserError(f"MetaDrive refuses MetaDriveTask.config: {str(error).partition('. ')[0]}") from error
+
+
+def lighten_traffic(sim: Any) -> None:
+    """After a reset: spares the other cars what only the driver's observation and reward need.
+
+    MetaDrive works out waypoints, contacts and fuel for each of them at every step. Their policy reads only the lane.
+    """
+    for car in sim.engine.traffic_manager.spawned_objects.values():
+        car.after_step = partial(car.navigation.update_localization, car)
+        car.navigation._get_info_for_checkpoint = lambda **_: (0.0, 0.0, None)
 
 
 class Expert:

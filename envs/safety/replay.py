@@ -79,6 +79,7 @@ class FailureReplay(Scenarios):
         self.records: list[Record] = []
         self.verdicts = [self.diagnose(NOTHING)]  # the records', then that of a uniform draw
         self.offset, self.tally = 0.0, Tally()
+        self._excess: list[float] = []  # of the epoch's episodes, over their budgets
         self._rng, self._shares, self._digest = np.random.default_rng(0), np.zeros(0), 0
         self._path, self._warning = Path(FILE), ""
 
@@ -115,19 +116,20 @@ class FailureReplay(Scenarios):
         weight = self.penalty(verdict, self.offset)
         return Budgeted(seed, cost_weight=weight, budget=self.budget(verdict), replayed=replayed)
 
-    def end_epoch(self, episodes: Sequence[Episode]) -> None:
-        excess, tally = [], self.tally
-        for episode in episodes:
-            scenario, step_cost = episode.scenario, episode.info[COST] / episode.length
-            assert isinstance(scenario, Budgeted)
-            excess.append(step_cost - scenario.budget)
-            tally.episodes += 1
-            tally.replayed += scenario.replayed
-            tally.cost_weight += scenario.cost_weight or 0.0
-            tally.budget += scenario.budget
-            tally.step_cost += step_cost
-        if excess:
-            self.offset = self.penalty.moved(self.offset, float(np.mean(excess)), self.verdicts)
+    def observe(self, episode: Episode) -> None:
+        scenario, step_cost, tally = episode.scenario, episode.info[COST] / episode.length, self.tally
+        assert isinstance(scenario, Budgeted)
+        self._excess.append(step_cost - scenario.budget)
+        tally.episodes += 1
+        tally.replayed += scenario.replayed
+        tally.cost_weight += scenario.cost_weight or 0.0
+        tally.budget += scenario.budget
+        tally.step_cost += step_cost
+
+    def end_epoch(self) -> None:
+        if self._excess:
+            self.offset = self.penalty.moved(self.offset, float(np.mean(self._excess)), self.verdicts)
+            self._excess.clear()
 
     def metrics(self) -> dict[str, float]:
         tally, count = self.tally, max(self.tally.episodes, 1)

@@ -1,7 +1,7 @@
 """Finds the scenarios that a policy fails."""
 
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -46,14 +46,13 @@ class FailureSearch(Scenarios):
     def next(self) -> Scenario | None:
         return next(self._pending, None)
 
-    def end_epoch(self, episodes: Sequence[Episode]) -> None:
-        for episode in sorted(episodes, key=lambda episode: episode.scenario.seed):
-            seed, outcome = episode.scenario.seed, {k: float(v) for k, v in self.task.metrics(episode).items()}
-            verdict = self.diagnose(outcome)
-            self.played[seed] += 1
-            self.failed[seed] += verdict.failed
-            if self.buffer.admits(verdict):
-                self.found.append((seed, outcome))
+    def observe(self, episode: Episode) -> None:
+        seed, outcome = episode.scenario.seed, {k: float(v) for k, v in self.task.metrics(episode).items()}
+        verdict = self.diagnose(outcome)
+        self.played[seed] += 1
+        self.failed[seed] += verdict.failed
+        if self.buffer.admits(verdict):
+            self.found.append((seed, outcome))
 
     def metrics(self) -> dict[str, float]:
         modes = Counter(f"records_{self.diagnose(outcome).mode}" for _, outcome in self.found)

@@ -59,7 +59,9 @@ def replay(folder, records, fraction=0.5, **parts):
 
 def played(scenarios, count, step_cost=0.0):
     episodes = [Episode(scenarios.next(), length=10, info={"cost": 10 * step_cost}) for _ in range(count)]
-    scenarios.end_epoch(episodes)
+    for episode in episodes:
+        scenarios.observe(episode)
+    scenarios.end_epoch()
     return [episode.scenario for episode in episodes]
 
 
@@ -149,7 +151,8 @@ def test_solved_and_hopeless_scenarios_are_drawn_less():
 
 
 def search(scenarios, outcomes):
-    scenarios.end_epoch([Episode(scenarios.next(), info=what) for what in outcomes])
+    for what in outcomes:
+        scenarios.observe(Episode(scenarios.next(), info=what))
     return [(r["seed"], r["always_fails"]) for r in map(json.loads, scenarios.files()[FILE].splitlines())]
 
 
