@@ -10,14 +10,14 @@ from gymnasium.envs.registration import EnvSpec
 from ..data import UserError
 from ..data.dataset import Split
 from ..data.ranges import PositiveInt
+from .factory_task import FactoryTask
 from .lookup import find_environment
-from .task import Task
 from .teams import TeamEnv
 from .wrappers import Scripted
 
 
 @gin.configurable
-class GymTask(Task):
+class GymTask(FactoryTask):
     """`env_id` is a gymnasium id, 'module:id', 'file.py:Factory', or a class or function that makes an environment.
 
     `kwargs` go to the environment, and `wrappers` are applied in order. `scripts` names scripted policies: each is
@@ -36,20 +36,10 @@ class GymTask(Task):
         self.max_episode_steps, self.scripts = max_episode_steps, scripts or {}
         self._source = find_environment(env_id) if isinstance(env_id, str) else env_id
 
-    @property
-    def name(self) -> str:
-        return getattr(self.env_id, "__name__", str(self.env_id))
-
     def make(self, split: Split, script: str | None = None) -> gym.Env:
         self._require_script(script, self.scripts)
         env = self._make(self.kwargs)
         return env if script is None else Scripted(env, self.scripts[script](env))
-
-    def make_rendered(self, split: Split) -> gym.Env:
-        try:
-            return self._make({**self.kwargs, "render_mode": "rgb_array"})
-        except TypeError as error:
-            raise UserError(f"{self.name} must take render_mode='rgb_array' to be filmed: {error}") from error
 
     def make_vector(self, split: Split, count: int) -> gym.vector.VectorEnv:
         if self.wrappers or self.max_episode_steps:

@@ -27,14 +27,14 @@ def find_environment(name: str) -> EnvSpec | Callable[..., gym.Env]:
     module that defines the environment, wherever it was registered."""
     source, rest = split_name(name)
     if source.endswith(".py"):
-        module = import_file(Path(source).expanduser())
+        module = import_source(source)
         if callable(factory := getattr(module, rest, None)):
             return factory  # pyright: ignore[reportReturnType]
         if rest not in gym.registry:
             own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
             raise UserError(f"{source} has no class, function or registered id '{rest}'. It defines {own}.")
     elif source:
-        import_module(source)
+        import_source(source)
     elif rest.startswith("popgym-"):
         import_extra("popgym", "memory")
     try:
@@ -48,7 +48,12 @@ def find_environment(name: str) -> EnvSpec | Callable[..., gym.Env]:
     return spec
 
 
-def import_module(module: str) -> ModuleType:
+def import_source(source: str) -> ModuleType:
+    """A .py file or a module."""
+    return import_file(Path(source).expanduser()) if source.endswith(".py") else _import_module(source)
+
+
+def _import_module(module: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except Exception as error:
@@ -62,7 +67,7 @@ def import_file(path: Path) -> ModuleType:
         raise UserError(f"The environment's file {path} does not exist.")
     if (folder := str(found.resolve().parent)) not in sys.path:
         sys.path.append(folder)
-    module = import_module(path.stem)
+    module = _import_module(path.stem)
     origin = Path(module.__file__ or folder)
     # A run holds a copy of the file, and may have moved, or lost the original, since the module was imported.
     if origin.exists() and not filecmp.cmp(found, origin, shallow=False):

@@ -30,12 +30,16 @@ class TeamEnv(Protocol):
     def close(self) -> None: ...
 
 
-def shared_spaces(env: TeamEnv, name: str) -> Spaces:
+def refuse_turn_based(env: TeamEnv, name: str) -> None:
     if hasattr(env, "agent_iter"):
         raise UserError(
             f"{name} is turn-based (PettingZoo's AEC API). Name its `parallel_env`, or convert it with "
             "pettingzoo.utils.aec_to_parallel if its agents really act at once."
         )
+
+
+def shared_spaces(env: TeamEnv, name: str) -> Spaces:
+    refuse_turn_based(env, name)
     if not env.possible_agents:
         raise UserError(f"{name} has no agents: its `possible_agents` is empty.")
     first, *others = env.possible_agents

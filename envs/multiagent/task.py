@@ -2,21 +2,20 @@
 
 import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import gin
 
 from ...data.dataset import Split
 from ...data.errors import UserError, import_extra
-from ..lookup import import_file, import_module, split_name
-from ..task import Task
-from ..teams import TeamEnv, shared_spaces
+from ..factory_task import FactoryTask
+from ..lookup import import_source, split_name
+from ..teams import TeamEnv, refuse_turn_based
 from .wrappers import ScriptedTeam
 
 
 @gin.configurable
-class PettingZooTask(Task):
+class PettingZooTask(FactoryTask):
     """`env_id` is a module with a `parallel_env`, 'module:Factory', 'file.py:Factory', or the factory itself.
 
     `kwargs` go to the factory, and `wrappers` are applied in order. `scripts` names scripted policies: each is built
@@ -35,10 +34,6 @@ class PettingZooTask(Task):
         self.env_id, self.kwargs, self.wrappers = env_id, kwargs or {}, wrappers
         self.scripts, self.rivals = scripts or {}, rivals or {}
 
-    @property
-    def name(self) -> str:
-        return getattr(self.env_id, "__name__", str(self.env_id))
-
     def opponents(self) -> dict[str, str]:
         return self.rivals
 
@@ -50,15 +45,11 @@ class PettingZooTask(Task):
         own = [agent for agent in env.possible_agents if str(agent) not in self.rivals]
         return ScriptedTeam(env, {agent: self.scripts[script](env, agent) for agent in own})
 
-    def make_rendered(self, split: Split) -> TeamEnv:
-        return self._make({**self.kwargs, "render_mode": "rgb_array"})
-
     def _make(self, kwargs: dict[str, Any]) -> TeamEnv:
         env = self._factory()(**kwargs)
         if not isinstance(env, TeamEnv):
             raise UserError(f"{self.name} made a {type(env).__name__}, which is no PettingZoo parallel environment.")
-        if hasattr(env, "agent_iter"):
-            shared_spaces(env, self.name)  # refuses it, before a wrapper can hide what it is
+        refuse_turn_based(env, self.name)  # before a wrapper can hide what it is
         for wrapper in self.wrappers:
             env = wrapper(env)
         return env
@@ -68,9 +59,9 @@ class PettingZooTask(Task):
             return self.env_id
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")  # it would end up in a command's JSON
         import_extra("pettingzoo", "multiagent")
-        source, name = split_name(self.env_id)
+        source, name = split_name(str(self.env_id))
         source, name = (source, name) if source else (name, "parallel_env")
-        module = import_file(Path(source).expanduser()) if source.endswith(".py") else import_module(source)
+        module = import_source(source)
         if not callable(factory := getattr(module, name, None)):
             turns = " Its `env` is turn-based, which is not supported." if hasattr(module, "env") else ""
             raise UserError(f"{source} has no `{name}` to make a parallel environment with.{turns}")

@@ -4,6 +4,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+from toy_envs import Cue
 from toy_runs import RELAY, column, run, run_ppo, stored
 from toy_teams import Copier, Relay
 
@@ -81,6 +82,12 @@ def test_each_task_names_the_other_s_kind_of_environment():
         GymTask(Relay).spaces()
     with pytest.raises(UserError, match="no PettingZoo parallel environment"):
         PettingZooTask(dict).spaces()
+
+
+@pytest.mark.parametrize("task", [GymTask(lambda: Cue()), PettingZooTask(lambda: Relay())])
+def test_a_factory_that_takes_no_render_mode_cannot_be_filmed(task):
+    with pytest.raises(UserError, match="must take render_mode='rgb_array' to be filmed"):
+        task.make_rendered("dev")
 
 
 def test_the_off_policy_agent_learns_as_a_team(tmp_path):
