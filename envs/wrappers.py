@@ -56,8 +56,16 @@ class MaskFromInfo(gym.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        return {BARE: observation, LEGAL: info[LEGAL]}, info
+        return self._masked(observation, info), info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        return {BARE: observation, LEGAL: info[LEGAL]}, reward, terminated, truncated, info
+        return self._masked(observation, info), reward, terminated, truncated, info
+
+    def _masked(self, observation: Any, info: dict[str, Any]) -> dict[str, Any]:
+        if LEGAL not in info:
+            raise UserError(
+                f"MaskFromInfo needs info['{LEGAL}'] from every reset and step, but `info` holds {list(info)}. "
+                "Give the mask there, or remove the wrapper."
+            )
+        return {BARE: observation, LEGAL: info[LEGAL]}

@@ -48,3 +48,8 @@ def test_a_mask_moves_from_info_into_the_observation():
     task = GymTask(TAXI, wrappers=[MaskFromInfo])
     observation, info = task.make("dev").reset(seed=0)
     assert task.spaces().flatten(observation)["illegal_actions"].tolist() == (info["action_mask"] == 0).tolist()
+
+
+def test_a_missing_mask_is_explained():
+    with pytest.raises(UserError, match=r"MaskFromInfo needs info\['action_mask'\].*remove the wrapper"):
+        GymTask("CartPole-v1", wrappers=[MaskFromInfo]).make("dev").reset(seed=0)
