@@ -20,7 +20,11 @@ setup(
         for init in sorted((ROOT / folder).rglob("__init__.py"))
     ],
     package_dir={f"ginrl.{folder}": folder for folder in FOLDERS},
-    package_data={"ginrl.gin_configs": ["*.gin", "*/*.gin"], "ginrl.envs.pokemon": ["*.js", "*.json"]},
+    package_data={
+        "ginrl.gin_configs": ["*.gin", "*/*.gin"],
+        "ginrl.envs.pokemon": ["*.js", "*.json"],
+        "ginrl.experiments.report": ["*.html"],
+    },
     entry_points={"console_scripts": ["ginrl = ginrl.experiments.cli:main"]},
     install_requires=[
         "accelerate>=1.10",
@@ -31,6 +35,8 @@ setup(
         "gin-config==0.5.0",  # exact: the config loader uses gin's parser and registry
         "gymnasium>=1.2",
         "h5py>=3.11",
+        "jinja2>=3.1",
+        "matplotlib>=3.9",
         "numpy>=2",
         "pydantic>=2.7",
         "safetensors>=0.5",

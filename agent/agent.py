@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data import Batch, Trajectory, UserError, Window
+from ..data import Batch, Timesteps, Trajectory, UserError, Window
 from ..data.dataset import Split
 from ..data.ranges import Count, Fraction, NonNegative, Positive, PositiveInt, Rate
 from ..encoders.packing import to_device
@@ -21,7 +21,7 @@ from .critics import Critics, NCritics, NCriticsTwoHot
 from .distributions import Distribution
 from .exploration import EpsilonGreedy, Explorer
 from .filters import Filter, binary_filter, pin
-from .learner import Learner, Loss, Metrics, Optim, Setup, set_training
+from .learner import Forecast, Learner, Loss, Metrics, Optim, Setup, set_training
 from .policy import NetworkPolicy, PolicyNetwork, checked, width_of
 from .popart import PopArtLayer
 from .targets import Multigammas, reduce_critics, td_targets
@@ -153,15 +153,15 @@ class OffPolicyLearner(Learner):
     def _pack(self, windows: Sequence[Window]) -> Batch[Tensor]:
         return Batch.pack(windows, self.setup.spaces).map(partial(to_device, device=self.setup.device))
 
-    def encode(self, batch: Batch[Tensor]) -> Tensor:
+    def encode(self, steps: Timesteps[Tensor], lengths: tuple[int, ...]) -> Tensor:
         """The state (N, D) of every row."""
-        x = checked(self.tstep_encoder, self.tstep_encoder(batch.observations, batch.rl2), len(batch.rl2))
-        return checked(self.traj_encoder, self.traj_encoder(x, batch.time, batch.lengths), len(x))
+        x = checked(self.tstep_encoder, self.tstep_encoder(steps.observations, steps.rl2), len(steps.rl2))
+        return checked(self.traj_encoder, self.traj_encoder(x, steps.time, lengths), len(x))
 
     def loss(self, batch: Batch[Tensor], ramp: float = 1.0) -> tuple[Loss, dict[str, Tensor]]:
         """The loss, and the mean of each term. Networks run in mixed precision, and hand back float32."""
         with self.setup.autocast():
-            states = self.encode(batch)
+            states = self.encode(batch, batch.lengths)
             state = states.index_select(0, batch.rows)
             policy = self.actor(state, None if batch.illegal is None else batch.illegal[batch.rows])
             log_prob = policy.log_prob(batch.actions[:, None])
@@ -236,6 +236,18 @@ class OffPolicyLearner(Learner):
         results = [self.loss(self._pack(batch)) for batch in windows]
         steps = max(sum(loss.count for loss, _ in results), 1)
         return {name: sum(float(terms[name]) * loss.count for loss, terms in results) / steps for name in results[0][1]}
+
+    @torch.no_grad()
+    def forecast(self, steps: Timesteps[np.ndarray]) -> Forecast | None:
+        if self._cloning:
+            return None
+        self.eval()
+        inputs, critics = steps.map(partial(to_device, device=self.setup.device)), self.critics
+        with self.setup.autocast():
+            state = self.encode(inputs, (1,) * len(steps.time))
+            raw = critics.expected(critics.prepare(state), self.actor(state, inputs.illegal).mode()).mean(0)
+        values = self.value_norm.to_returns(critics.normalized(raw, self.value_norm))[:, -1] / self.reward_multiplier
+        return Forecast(values.cpu().numpy(), self.gamma)
 
     def progress(self) -> dict[str, Any]:
         return {"fresh_steps": self._fresh_steps, "exploration_steps": self._explorer.steps if self._explorer else 0}

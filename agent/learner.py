@@ -31,6 +31,13 @@ class Decision:
     extras: dict[str, np.ndarray] = field(default_factory=dict)  # name -> (S, ...), stored with each step
 
 
+class Forecast(NamedTuple):
+    """What a critic expects: returns (S,) in the environment's units, under that discount."""
+
+    values: np.ndarray
+    discount: float
+
+
 class Policy(Protocol):
     def act(self, slots: np.ndarray, steps: Timesteps[np.ndarray], greedy: bool) -> Decision:
         """Actions for all live slots (S,), ascending. A slot's memory is reset where `steps.time` is 0."""
@@ -112,6 +119,9 @@ class Learner(nn.Module):
     def validate(self, split: Split) -> dict[str, float]:
         """Losses on held-out data, for a run with no environment."""
         raise NotImplementedError
+
+    def forecast(self, steps: Timesteps[np.ndarray]) -> Forecast | None:
+        """For the first steps of episodes. None without a critic."""
 
     def adapt(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         """Stored weights, renamed or completed to suit this learner's settings."""

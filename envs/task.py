@@ -18,6 +18,10 @@ class Task(ABC):
     agents: Sequence[str] = ()  # the names of a TeamEnv's agents, which `spaces` finds out
     exclusive: bool = False  # True: a process can hold only one of its environments
     headline: Sequence[str] = ("mean_return",)  # the metrics that tables show; arms are compared on the first
+    # For `ginrl compare`, by the start of their names: the gin settings that `score` depends on, and those of the task
+    # that belong to a method, so that arms may differ in them.
+    selection: Sequence[str] = ()
+    method: Sequence[str] = ()
 
     @property
     def seats(self) -> int:

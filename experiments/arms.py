@@ -1,4 +1,4 @@
-"""Finished runs, grouped into arms that differ only in their seeds, and what makes comparing arms unfair."""
+"""Runs, grouped into arms that differ only in their seeds, and what makes comparing arms unfair."""
 
 import os
 import re
@@ -19,30 +19,30 @@ OPTIMISER = (
     *(f"Experiment.{name}" for name in ("batch_size", "batches_per_update", "train_batches_per_epoch", "freeze")),
     *("Experiment.mixed_precision", "Experiment.train_timesteps_per_epoch", "PPO.epochs", "PPO.minibatch_size"),
 )
-SELECTION = ("Experiment.select", "Experiment.val_interval", "Experiment.sample_actions", "Screen.")
+SELECTION = ("Experiment.select", "Experiment.val_interval", "Experiment.sample_actions")
 EPISODES = ("Experiment.dev_episodes", "Experiment.heldout_episodes", "Experiment.max_eval_steps")
 
 
 @dataclass(frozen=True)
 class Result:
-    """A run's last phase."""
+    """A run's record, and the summaries of the phases that have ended."""
 
     path: Path
     record: dict[str, Any]
-    phase: dict[str, Any]
+    phases: dict[str, dict[str, Any]]
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Result":
         folder = RunFolder(path)
-        record = folder.record()
-        phase = folder.summary()["phases"].get(record["phases"][-1], {})
-        if "heldout" not in phase:
-            raise UserError(
-                f"The run {folder.path} has no heldout score: it is unfinished, has put that score off, or had every "
-                f"checkpoint rejected. This finishes it, or says why not: ginrl train --dir {folder.path} "
-                "-b 'Experiment.score_heldout = True'"
-            )
-        return cls(folder.path.resolve(), record, phase)
+        return cls(folder.path.resolve(), folder.record(), folder.summary()["phases"])
+
+    @property
+    def phase(self) -> dict[str, Any]:
+        """The last one, if it has ended."""
+        return self.phases.get(self.record["phases"][-1], {})
+
+    def setting(self, phase: str, name: str) -> Any:
+        return _in_phase(self.record["settings"], phase).get(name)
 
     @property
     def seed(self) -> int:
@@ -82,13 +82,16 @@ class Result:
             each = raw["Experiment.train_timesteps_per_epoch"] * raw["Experiment.parallel_actors"]
             budget = {"env_steps": self.phase["epochs"] * each * self.record["ranks"]}
         before = {key: value for key, value in settings.items() if key.partition("/")[0] in earlier}
-        lengths = [(name, _in_phase(self.record["settings"], name)["Experiment.epochs"]) for name in earlier]
+        lengths = [(name, self.setting(name, "Experiment.epochs")) for name in earlier]
+        method = tuple(self.phase.get("method", ()))
+        of_task = {key: value for key, value in effective.items() if not key.startswith(method)}
+        task = {key: of_task[key] for key in starting(*EPISODES, *_task_parts(of_task)) if key in of_task}
         return {
             "base checkpoint": {"the --init weights": self.init, "earlier phases": lengths, **before},
             "optimiser": starting(*OPTIMISER),
             "step count": budget if any(budget.values()) else {"updates": self.phase["updates"]},
-            "scenarios": starting(*EPISODES, *_task_parts(effective)) | {"its files": self.record.get("task_files")},
-            "selection rule": starting(*SELECTION),
+            "scenarios": task | {"its files": self.record.get("task_files")},
+            "selection rule": starting(*SELECTION, *self.phase.get("selection", ())),
         }
 
 
@@ -98,10 +101,10 @@ def _in_phase(settings: dict[str, Any], phase: str) -> dict[str, Any]:
 
 
 def _task_parts(settings: dict[str, str]) -> list[str]:
-    """'Name.' for the task and all that it refers to, but for its cost function, which is part of a method."""
+    """'Name.' for the task and all that it refers to."""
     parts = ["Experiment.task", "GymTask."]
     for part in parts:
-        values = [value for key, value in settings.items() if key.startswith(part) and not key.endswith(".cost_type")]
+        values = [value for key, value in settings.items() if key.startswith(part)]
         names = re.findall(r"[@:](?:\w+[./])*(\w+)", " ".join(values))
         parts += [f"{name}." for name in dict.fromkeys(names) if f"{name}." not in parts]
     return parts

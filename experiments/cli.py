@@ -169,6 +169,18 @@ def compare(runs: tuple[str, ...], metrics: tuple[str, ...], lower: bool, as_jso
     click.echo(to_json(result).rstrip() if as_json else comparison.table(result))
 
 
+@cli.command()
+@click.argument("runs", nargs=-1, required=True)
+@click.option("--out", type=PATH, required=True, metavar="F.html")
+@click.option("--metric", "metrics", multiple=True, help="A dev curve. Default: the task's own, and the return.")
+def report(runs: tuple[str, ...], out: Path, metrics: tuple[str, ...]) -> None:
+    """Draw runs, finished or not, into one self-contained page. Those that differ only in their seeds form an arm."""
+    from .report import write_report
+
+    write_report(runs, out, metrics)
+    click.echo(f"The report is in {out}")
+
+
 @cli.command("import")
 @click.argument("policy", type=PATH)
 @click.argument("configs", nargs=-1, required=True)

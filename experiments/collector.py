@@ -16,13 +16,14 @@ from ..data.validation import LARGEST
 from ..envs.host import Answers, Commands, Failure, Step
 from ..envs.pool import Pool
 from ..envs.scenarios import Episode, Scenario, Scenarios
-from .recording import Part, Recording
+from .recording import Opening, Part, Recording
 
 
 @dataclass
 class Rollout:
     trajectories: list[Trajectory] = field(default_factory=list)  # ended episodes, and finished pieces of long ones
     episodes: list[Episode] = field(default_factory=list)
+    openings: list[Opening] = field(default_factory=list)  # in place of trajectories, where nothing is recorded
     steps: int = 0  # of environments, however many agents act in each
 
 
@@ -187,6 +188,8 @@ class Collector:
         self._rl2[slot] = 0
         if self.piece_length and part.counts:
             part.recording = Recording(self._observation(slot), 0, self._rl2[slot], self.piece_length())
+        elif part.counts:
+            part.opening = Opening(self._observation(slot), [])
 
     def _advance(self, slot: int, step: Step, game: Game, capped: bool, rollout: Rollout) -> None:
         part, ended = game.live[slot], step.terminated or step.truncated
@@ -200,6 +203,8 @@ class Collector:
         part.info.update(step.info, **spent)
         part.terminated = step.terminated
         self._rl2[slot, 0] = step.reward
+        if part.opening:
+            part.opening.rewards.append(step.reward)
         if recording := part.recording:
             recording.observations.append(self._observation(slot))
             recording.actions.append(part.action)
@@ -250,6 +255,7 @@ class Collector:
                 numbers.setdefault(name, []).append(value)
         episode.info = {name: sum(values) / len(values) for name, values in numbers.items()}
         rollout.episodes.append(episode)
+        rollout.openings += [part.opening for _, part in own if part.opening]
         del self._restarts[env]
 
     def _agent(self, slot: int) -> str | None:

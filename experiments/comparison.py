@@ -82,7 +82,14 @@ def _verdict(rivals: Sequence[Arm], metric: str, lower: bool, fair: bool) -> tup
 def compare(runs: Sequence[str | os.PathLike[str]], metrics: Sequence[str] = (), lower: bool = False) -> dict[str, Any]:
     """The first metric decides, and higher is better unless `lower`."""
     arms = arms_of(runs)
-    names = _metrics([run for arm in arms for run in arm.runs.values()], metrics)
+    results = [run for arm in arms for run in arm.runs.values()]
+    if unscored := next((run.path for run in results if "heldout" not in run.phase), None):
+        raise UserError(
+            f"The run {unscored} has no heldout score: it is unfinished, has put that score off, or had every "
+            f"checkpoint rejected. This finishes it, or says why not: ginrl train --dir {unscored} "
+            "-b 'Experiment.score_heldout = True'"
+        )
+    names = _metrics(results, metrics)
     rivals = [arm for arm in arms if not arm.base]
     warnings = [warning for pair in combinations(rivals, 2) for warning in unfairness(*pair)]
     differences = [
@@ -105,7 +112,7 @@ def compare(runs: Sequence[str | os.PathLike[str]], metrics: Sequence[str] = (),
     }
 
 
-def _cell(figure: dict[str, Any] | None) -> str:
+def cell(figure: dict[str, Any] | None) -> str:
     if figure is None:
         return "-"
     digits = 3 if abs(figure["mean"]) < 10 else 1
@@ -120,7 +127,7 @@ def table(comparison: dict[str, Any]) -> str:
         entries += [(f"{name}, last", arm["seeds"], arm["last"])] if "last" in arm else []
     entries += [(f"{d['arm']} - {d['minus']}", d["seeds"], d["selected"]) for d in comparison["differences"]]
     rows = [("heldout, ± 95%", "seeds", *(name.removeprefix("mean_") for name in names))]
-    rows += [(label, str(len(seeds)), *(_cell(figures.get(n)) for n in names)) for label, seeds, figures in entries]
+    rows += [(label, str(len(seeds)), *(cell(figures.get(n)) for n in names)) for label, seeds, figures in entries]
     notes = [
         f"{name} selected its incoming weights in {unchanged} of {len(arm['seeds'])} seeds."
         for name, arm in comparison["arms"].items()

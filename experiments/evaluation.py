@@ -7,13 +7,16 @@ from itertools import islice
 import numpy as np
 from tqdm import tqdm
 
-from ..agent.learner import Policy
-from ..data import UserError
+from ..agent.learner import Learner, Policy
+from ..data import Spaces, Timesteps, UserError
 from ..data.dataset import Split
 from ..envs.scenarios import Episode, FixedScenarios, Scenario
 from ..envs.task import Task
 from .collector import Collector
 from .engine import Engine
+from .recording import Opening
+
+FORECASTS_AT_ONCE = 64
 
 
 def summarize(task: Task, episodes: Sequence[Episode]) -> dict[str, float]:
@@ -40,8 +43,8 @@ def first_scenarios(task: Task, split: Split, count: int, seed: int = 0) -> list
 
 def score_policy(
     policy: Policy, task: Task, collector: Collector, engine: Engine, split: Split, count: int, greedy: bool
-) -> dict[str, float]:
-    """The ranks share the list, and all get the result."""
+) -> tuple[dict[str, float], list[Opening]]:
+    """The ranks share the list. All get its metrics, and each the openings of its own episodes."""
     share = first_scenarios(task, split, count)[engine.rank :: engine.ranks]
     collector.seat_opponents(engine.ranks + engine.rank)  # alike in every evaluation, and unlike any rank's own policy
     with tqdm(total=len(share), desc=split, leave=False, delay=2, disable=None if engine.writes else True) as bar:
@@ -53,4 +56,18 @@ def score_policy(
         warning = "%d of %d %s episodes had not ended after %d steps (Experiment.max_eval_steps), and were stopped."
         logging.getLogger("ginrl").warning(warning, capped, len(episodes), split, collector.max_episode_steps)
         metrics["capped_episodes"] = capped
-    return metrics
+    return metrics, rollout.openings
+
+
+def calibration(learner: Learner, spaces: Spaces, openings: Sequence[Opening], engine: Engine) -> dict[str, float]:
+    """The mean value that the critic gave first steps, beside the mean discounted return that followed."""
+    pairs = []
+    for start in range(0, len(openings), FORECASTS_AT_ONCE):
+        some = openings[start : start + FORECASTS_AT_ONCE]
+        observations = {key: np.stack([opening.observation[key] for opening in some]) for key in spaces.leaves}
+        rl2, time = np.zeros((len(some), spaces.rl2_width), np.float32), np.zeros(len(some), np.int64)
+        if forecast := learner.forecast(Timesteps.of(observations, rl2, time)):
+            returns = [np.dot(rewards, forecast.discount ** np.arange(len(rewards))) for _, rewards in some]
+            pairs += zip(forecast.values.tolist(), returns, strict=True)
+    pairs = engine.gather(pairs)
+    return dict(zip(("value", "return"), np.mean(pairs, axis=0).tolist(), strict=True)) if pairs else {}

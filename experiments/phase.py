@@ -22,7 +22,7 @@ from ..envs.scenarios import GroupedScenarios
 from .checkpoints import Checkpoint, Snapshot, checkpoint_name
 from .collector import Collector
 from .engine import Engine
-from .evaluation import average, score_policy
+from .evaluation import average, calibration, score_policy
 from .experiment import Experiment
 from .folder import RunFolder
 from .journal import Journal, Progress
@@ -98,7 +98,7 @@ class Phase:
             names = [name.partition("/")[2] for name in latest if name.startswith((f"{source}/", f"{group}/"))]
             if source != group:  # what only an evaluation works out, such as an interval, is not logged in training
                 names = [name for name in names if name == "episodes" or name.startswith(("mean_", "std_"))]
-            if set(names) - {"episodes"}:
+            if set(names) - {"episodes", "evaluate"}:  # which are logged before the rest of their groups
                 criteria.check_names(group, names)
         self.progress.stopped = criteria.met(latest)
         return bool(self.progress.stopped)
@@ -217,7 +217,7 @@ class Phase:
         self.journal.log_updates(self.optim.skipped())
 
     def _score(self, split: Split, count: int, suffix: str = "") -> dict[str, float]:
-        settings = self.settings
+        settings, started, critic = self.settings, time.perf_counter(), {}
         if self.task is None:
             torch.manual_seed(0)  # the TD target draws critics; a resumed run must score alike
             metrics = self.learner.validate(split)
@@ -225,8 +225,12 @@ class Phase:
             scripted = settings.script is not None and not settings.learns  # then the script is all there is to score
             collector = self._collector(split, settings.task_script if scripted else None)
             policy = self._policy(scripted, split, self.engine.rank)
-            metrics = score_policy(policy, self.task, collector, self.engine, split, count, settings.greedy(False))
-        self.journal.log(**{split + suffix: metrics})
+            greedy = settings.greedy(False)
+            metrics, openings = score_policy(policy, self.task, collector, self.engine, split, count, greedy)
+            if split == "dev" and not scripted:
+                critic = calibration(self.learner, self.spaces, openings, self.engine)
+        seconds = {"evaluate": time.perf_counter() - started}
+        self.journal.log(**{split + suffix: metrics}, critic=critic, seconds=seconds)
         shown = next(name for name in (*(self.task.headline if self.task else ()), *metrics) if name in metrics)
         place = f"{self.name}, epoch {self.progress.epoch}" if split == "dev" else self.name
         logging.getLogger("ginrl").info("%s: %s %s %.4g", place, split + suffix, shown, metrics[shown])
@@ -289,7 +293,7 @@ class Phase:
         if progress.episodes:
             summary["train"] = {"episodes": progress.episodes, "mean_return": progress.total_return / progress.episodes}
         if self.task:
-            summary["headline"] = list(self.task.headline)
+            summary |= {name: list(getattr(self.task, name)) for name in ("headline", "selection", "method")}
         if self.scenarios and (drawn := self.scenarios.metrics()):
             summary["scenarios"] = drawn
         if self.scenarios and self.engine.writes:

@@ -117,7 +117,7 @@ def evaluate(
             film(player.alone, task, split, greedy, experiment.max_eval_steps, video)
         with experiment.collector(split, player.spaces, player.bindings) as collector:
             policy = player.policy(experiment.slots(split), player.engine.rank)
-            metrics = score_policy(policy, task, collector, player.engine, split, count, greedy)
+            metrics, _ = score_policy(policy, task, collector, player.engine, split, count, greedy)
         return {"checkpoint": player.checkpoint, "split": split, "greedy": greedy, **metrics}
 
 

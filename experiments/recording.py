@@ -1,7 +1,7 @@
 """One agent's part in an episode, as the collector follows it."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,13 @@ class Recording:
         )
 
 
+class Opening(NamedTuple):
+    """What is kept of an episode that is not recorded: enough to hold a critic to its first forecast."""
+
+    observation: dict[str, np.ndarray]
+    rewards: list[float]
+
+
 @dataclass(slots=True)
 class Part:
     info: dict[str, float]
@@ -38,5 +45,6 @@ class Part:
     total_reward: float = 0.0
     terminated: bool = False
     recording: Recording | None = None
+    opening: Opening | None = None
     action: Any = None  # the last one sent, with the policy's extras
     extras: dict[str, np.ndarray] = field(default_factory=dict)

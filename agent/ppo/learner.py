@@ -16,7 +16,7 @@ from ...data.ranges import Fraction, NonNegative, Positive, PositiveInt
 from ...encoders.layers import Init, Linear, initialise
 from ...encoders.packing import to_device
 from ..agent import VALIDATION_BATCHES
-from ..learner import Learner, Loss, Metrics, Optim, Setup, set_training
+from ..learner import Forecast, Learner, Loss, Metrics, Optim, Setup, set_training
 from ..popart import PopArtLayer
 from .heads import FORBIDDEN, Choices, Gaussian, PolicyHead
 from .losses import adapted_kl_weight, clipped_surrogate, gae, standardized, value_error
@@ -115,9 +115,13 @@ class PPO(Learner):
                 states = [state.index_select(0, picks) for state in states]
             return self.actor(states[0], illegal), self.value(states[-1]).float()
 
+    def _values(self, raw: Tensor) -> np.ndarray:
+        """The value head's output (N, 1) in scaled returns (N,)."""
+        return self.value_norm.to_returns(self.value_norm(raw))[:, 0].detach().cpu().numpy()
+
     def _advantages(self, steps: Steps, raw: Tensor) -> tuple[np.ndarray, Tensor]:
         """From the value head's output (N, 1): the advantages (M,), and the value targets (M, 1) in scaled returns."""
-        values = self.value_norm.to_returns(self.value_norm(raw))[:, 0].detach().cpu().numpy()
+        values = self._values(raw)
         rewards, here, following = self.reward_multiplier * steps.rewards, values[steps.rows], values[steps.rows + 1]
         advantages = gae(rewards, here, following, steps.terminated, steps.last, self.gamma, self.gae_lambda)
         return advantages, self._convert(advantages + here)[:, None]
@@ -229,6 +233,12 @@ class PPO(Learner):
         return {
             name: sum(float(r[name]) * n for r, n in zip(results, counts, strict=True)) / steps for name in results[0]
         }
+
+    @torch.no_grad()
+    def forecast(self, steps: Timesteps[np.ndarray]) -> Forecast:
+        self.eval()
+        raw = self._heads(steps.map(self._convert), (1,) * len(steps.time))[1]
+        return Forecast(self._values(raw) / self.reward_multiplier, self.gamma)
 
     def progress(self) -> dict[str, Any]:
         return {"kl_weight": self.kl_weight}

@@ -52,7 +52,7 @@ class MetaDriveTask(Task):
     cost_type: Callable[..., Callable[[Events, Events], float]] = StepCost
     config: dict[str, Any] | None = None
 
-    exclusive = True
+    exclusive, selection, method = True, ("Screen.",), ("MetaDriveTask.cost_type",)
     headline = tuple(f"mean_{name}" for name in ("ses", "success", "collision", "offroad", "timeout", "route", "cost"))
 
     def __post_init__(self) -> None:

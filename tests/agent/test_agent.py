@@ -63,7 +63,8 @@ def test_two_hot_critics_learn_rewards_of_any_scale(make_agent, scale):
     data = episodes(DISCRETE, lambda actions: scale * (actions - 1.5), truncated=True)
     agent = make_agent(DISCRETE, data, MultiTaskAgent, **QUICK, gamma=0.0, online_coeff=0.0, offline_coeff=1.0)
     agent.run(300)
-    values = agent.critics.raw(agent.critics.prepare(agent.encode(pack(DISCRETE, data[:1])))).mean((0, 1, 2))
+    batch = pack(DISCRETE, data[:1])
+    values = agent.critics.raw(agent.critics.prepare(agent.encode(batch, batch.lengths))).mean((0, 1, 2))
     assert (values / 10 / scale).tolist() == pytest.approx([-1.5, -0.5, 0.5], rel=0.15)
     assert decide(agent)[0] == 2
 
@@ -144,11 +145,11 @@ def test_the_td_target_counts_no_illegal_action(make_agent):
     agent = make_agent(spaces, num_critics=1).eval()
     observations = {"observation": np.zeros((3, 2), np.float32), "illegal_actions": np.tile(np.arange(9) > 1, (3, 1))}
     batch = pack(spaces, [Trajectory(observations, np.zeros(2, int), np.ones(2, np.float32))])
-    before = agent.targets(batch, agent.encode(batch))
+    before = agent.targets(batch, agent.encode(batch, batch.lengths))
     agent.target_critics.rest[-1].bias[..., 2:] += 1e6
-    assert torch.equal(agent.targets(batch, agent.encode(batch)), before)
+    assert torch.equal(agent.targets(batch, agent.encode(batch, batch.lengths)), before)
     agent.target_critics.rest[-1].bias[..., 1] += 1
-    assert (agent.targets(batch, agent.encode(batch)) > before).all()
+    assert (agent.targets(batch, agent.encode(batch, batch.lengths)) > before).all()
 
 
 def test_targets_and_the_acting_average_follow_at_their_rates(make_agent):

@@ -1,0 +1,102 @@
+"""The report's figures. Each has a panel for every phase. Arms are known by colour and number, never by name."""
+
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from .history import History, mean_curve
+
+ACTIVITIES = {"collect": "#252525", "learn": "#8c8c8c", "evaluate": "#d4d4d4"}
+STYLE = {
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": "medium",
+    "font.size": 9,
+    "legend.frameon": False,
+    "svg.hashsalt": "ginrl",  # so that the same runs give the same file
+    "text.parse_math": False,
+}
+
+
+@dataclass
+class Drawn:
+    """An arm."""
+
+    colour: str
+    seeds: list[History]
+    data_return: float | None
+
+
+def colours(count: int) -> list[str]:
+    shades = mpl.colormaps["tab10"](range(count)) if count <= 10 else mpl.colormaps["turbo"](np.linspace(0, 1, count))
+    return [to_hex(shade) for shade in shades]
+
+
+def _panels(figure: Figure, phases: Sequence[str], label: str) -> Iterator[tuple[str, Axes]]:
+    (row,) = figure.subplots(1, len(phases), sharey=True, squeeze=False)
+    row[0].set_ylabel(label)
+    for phase, axes in zip(phases, row, strict=True):
+        axes.set_title(phase)
+        axes.set_axisbelow(True)
+        axes.grid(axis="y", color="#ececec")
+        yield phase, axes
+
+
+def _figure() -> Figure:
+    return Figure((10, 2.9), layout="constrained")
+
+
+def curves(
+    arms: Sequence[Drawn], phases: Sequence[str], label: str, styles: Mapping[str, str], with_data: bool = False
+) -> Figure:
+    """`styles` gives each metric's kind of line. Seeds are thin, and their mean is thick."""
+    figure = _figure()
+    levels = {arm.data_return for arm in arms if with_data and arm.data_return is not None}
+    for phase, axes in _panels(figure, phases, label):
+        by_steps = any(run.collects(phase) for arm in arms for run in arm.seeds)
+        axes.set_xlabel("environment steps" if by_steps else "updates")
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        for arm in arms:
+            for name, style in styles.items():
+                seeds = [curve for run in arm.seeds if len((curve := run.curve(phase, name, by_steps)).x)]
+                for curve in seeds:
+                    dots = "." if len(curve.x) <= 30 else ""
+                    axes.plot(*curve, style + dots, color=arm.colour, linewidth=0.8, markersize=3, alpha=0.5)
+                if seeds:
+                    axes.plot(*mean_curve(seeds), style, color=arm.colour, linewidth=2)
+            if with_data and arm.data_return is not None:
+                axes.axhline(arm.data_return, color=arm.colour if len(levels) > 1 else "black", linestyle=":")
+    keys = {name: style for name, style in styles.items() if len(styles) > 1} | {"the data": ":" for _ in levels}
+    if keys:
+        lines = [Line2D([], [], color="black", linestyle=style) for style in keys.values()]  # pyright: ignore[reportArgumentType]
+        figure.legend(lines, keys, loc="outside upper right", ncols=len(keys))
+    return figure
+
+
+def time_spent(arms: Sequence[Drawn], phases: Sequence[str]) -> Figure:
+    figure = _figure()
+    for phase, axes in _panels(figure, phases, "seconds"):
+        places, below = np.arange(1, len(arms) + 1), np.zeros(len(arms))
+        for activity, shade in ACTIVITIES.items():
+            sums = [np.mean([run.values(phase, f"seconds/{activity}").sum() for run in arm.seeds]) for arm in arms]
+            axes.bar(places, sums, 0.6, below, color=shade, label=activity)
+            below = below + sums
+        axes.set(xticks=places, xlim=(0.2, len(arms) + 0.8), xlabel="arm")
+        for tick, arm in zip(axes.get_xticklabels(), arms, strict=True):
+            tick.set(color=arm.colour, fontweight="bold")
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=len(ACTIVITIES))
+    return figure
+
+
+def to_svg(figure: Figure) -> bytes:
+    figure.savefig(drawing := io.BytesIO(), format="svg", metadata={"Date": None})
+    return drawing.getvalue()
