@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 from gymnasium import spaces
 
+from .choices import choices
 from .errors import UserError
 from .text import TEXT, is_text
 
@@ -24,12 +25,11 @@ class ActionCodec:
         self.space = space
         self.shape: tuple[int, ...] = space.shape or ()
         self.dtype = np.dtype(space.dtype)
-        self.sizes: list[int] = []  # the number of choices of each categorical dimension
-        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            single = isinstance(space, spaces.Discrete)
-            self.kind = "discrete" if single else "multi_discrete"
-            self.sizes = np.ravel(space.n if single else space.nvec).tolist()
-            self._start = np.ravel(space.start).astype(np.int64)
+        entries = choices(space)
+        self.sizes = [len(values) for values in entries]  # the number of choices of each categorical dimension
+        if entries:
+            self.kind = "discrete" if isinstance(space, spaces.Discrete) else "multi_discrete"
+            self._start = np.array([values.start for values in entries], np.int64)
             self._columns = np.cumsum([0, *self.sizes[:-1]])
             self.width = sum(self.sizes)
         elif isinstance(space, spaces.MultiBinary):
@@ -73,8 +73,8 @@ class ActionCodec:
         if self.kind == "text":
             return encoded.copy() if is_text(encoded) else np.zeros(len(encoded), TEXT)
         if self.sizes:
-            choices = [encoded[:, at : at + n].argmax(1) for at, n in zip(self._columns, self.sizes, strict=True)]
-            flat = np.stack(choices, 1) + self._start
+            chosen = [encoded[:, at : at + n].argmax(1) for at, n in zip(self._columns, self.sizes, strict=True)]
+            flat = np.stack(chosen, 1) + self._start
         elif self.kind == "multi_binary":
             flat = encoded > 0.5
         else:

@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete, Space
 
 from .actions import ActionCodec
+from .choices import choices
 from .errors import UserError
 from .record import Record
 from .spaces import Spaces
@@ -55,14 +56,7 @@ def _same_actions(record: Record, stated: ActionCodec, wanted: ActionCodec) -> b
     if isinstance(ours, Box) and isinstance(theirs, Box) and stated.width == wanted.width:
         a, b = (np.stack([box.low.ravel(), box.high.ravel()]) for box in (ours, theirs))
         return record.action_range is not None or np.allclose(a, b)
-    return (stated.kind, stated.width, _choices(ours)) == (wanted.kind, wanted.width, _choices(theirs))
-
-
-def _choices(space: Space | None) -> list[list[int]] | None:
-    """Each entry's first choice, and its number of choices."""
-    if isinstance(space, Discrete | MultiDiscrete):
-        return [np.ravel(x).tolist() for x in (space.start, space.n if isinstance(space, Discrete) else space.nvec)]
-    return None
+    return (stated.kind, stated.width, choices(ours)) == (wanted.kind, wanted.width, choices(theirs))
 
 
 def _shaped(name: str, array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -87,8 +81,8 @@ def _cast(name: str, array: np.ndarray, dtype: np.dtype, space: Space) -> np.nda
 def _observation(record: Record, key: str, spaces: Spaces) -> np.ndarray:
     name, leaf, dtype = f"'{key}'", spaces.leaves[key], spaces.dtypes[key]
     array = _shaped(name, record.trajectory.observations[key], spaces.shapes[key])
-    stated = _choices(record.spaces.leaves.get(key)) if record.spaces else None
-    if stated and _choices(leaf) not in (None, stated):
+    stated = choices(record.spaces.leaves.get(key)) if record.spaces else []
+    if stated and choices(leaf) not in ([], stated):
         raise _Misfit(f"{name} has other choices")
     # Environments often overstep their own bounds, so those count only here: pixels of 0 to 255 for a Box of 0 to 1.
     if isinstance(leaf, Box) and array.dtype == np.uint8 and dtype.kind == "f" and (array > leaf.high).any():

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import gin
-import numpy as np
 import torch
-from gymnasium import spaces as gym_spaces
+from gymnasium.spaces import flatdim
 from torch import Tensor, nn
 
 from ..data import Spaces, UserError
+from ..data.choices import choices
 from ..data.ranges import Count, Positive, PositiveInt
 from .layers import MLP, Activation, Init, Linear, Norm, initialise, make_activation, make_norm
 from .moments import InputNorm
@@ -31,21 +31,15 @@ class Features(nn.Module):
     def __init__(self, spaces: Spaces, keys: Sequence[str], hide_rl2s: bool) -> None:
         super().__init__()
         self.keys, self.hide_rl2s = sorted(keys), hide_rl2s
-        self.width = spaces.rl2_width
-        self._choices: dict[str, list[range]] = {}
-        for key in self.keys:
-            leaf = spaces.inputs[key]
-            self.width += gym_spaces.flatdim(leaf)
-            if isinstance(leaf, gym_spaces.Discrete | gym_spaces.MultiDiscrete):
-                sizes = np.ravel(leaf.n if isinstance(leaf, gym_spaces.Discrete) else leaf.nvec)
-                self._choices[key] = [range(a, a + n) for a, n in zip(np.ravel(leaf.start), sizes, strict=True)]
+        self.width = spaces.rl2_width + sum(flatdim(spaces.inputs[key]) for key in self.keys)
+        self._choices = {key: choices(spaces.inputs[key]) for key in self.keys}
 
     def forward(self, observations: dict[str, Tensor], rl2: Tensor) -> Tensor:
         """Returns (N, width) in float32."""
         parts = []
         for key in self.keys:
             flat = observations[key].reshape(len(rl2), -1)
-            if key in self._choices:
+            if self._choices[key]:
                 for column, values in enumerate(self._choices[key]):
                     parts.append(flat[:, column, None] == torch.arange(values.start, values.stop, device=flat.device))
             else:
