@@ -1,6 +1,7 @@
 """One module per file format, and the choice among them."""
 
+from .paths import visible_files
 from .reading import BattleFilter, Reading
-from .sources import fingerprint, read, read_trajectory_file, visible_files
+from .sources import fingerprint, read, read_trajectory_file
 
 __all__ = ["BattleFilter", "Reading", "fingerprint", "read", "read_trajectory_file", "visible_files"]

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ..record import Record
-from .flat import Table
+from .flat import Table, episode_stops
 from .reading import Column
 
 KEYS = ["observations", "actions", "rewards", "terminals", "episode_terminals"]
@@ -16,12 +16,12 @@ def matches(names: list[str]) -> bool:
     return "episode_terminals" in names
 
 
-def read(path: Path, names: list[str], arrays: Mapping[str, Column]) -> Iterator[Record]:
-    table = Table(path, {name: arrays[name] for name in KEYS if name in names}, KEYS)
-    discrete = "discrete_action" in names and np.array_equal(arrays["discrete_action"][()], True)
+def read(path: Path, arrays: Mapping[str, Column]) -> Iterator[Record]:
+    table = Table(path, {name: arrays[name] for name in KEYS if name in arrays}, KEYS)
+    discrete = "discrete_action" in arrays and np.array_equal(arrays["discrete_action"][()], True)
     terminals = table.flags("terminals")
     # Published files set `terminals` on an episode's last two rows, so it cannot mark the ends.
-    stops = table.stops(table.flags("episode_terminals"))
+    stops = episode_stops(table.flags("episode_terminals"))
     for number, (start, episode) in enumerate(table.episodes(stops, KEYS[:3])):
         ended = terminals[stops[number] - 1]
         where = f"{path}, episode {number}"

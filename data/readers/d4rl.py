@@ -1,6 +1,7 @@
 """D4RL's layout, in HDF5 or `.npz`: one row per step, with flags between the episodes."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from ..errors import UserError
 from ..record import Record
-from .flat import Table
+from .flat import Table, episode_stops
 from .reading import Reading
 from .transitions import unbroken
 
@@ -24,11 +25,11 @@ def read(path: Path, names: list[str], arrays: Any, reading: Reading) -> Iterato
     table = Table(path, {name: arrays[name] for name in names if name.partition("/")[0] in KEYS}, REQUIRED)
     terminals, has_next = table.flags("terminals"), "next_observations" in table
     if "timeouts" in table:
-        stops = table.stops(terminals | table.flags("timeouts"))
+        stops = episode_stops(terminals | table.flags("timeouts"))
     elif reading.max_episode_steps:
-        stops = _cut(table.stops(terminals), reading.max_episode_steps)
+        stops = _cut(episode_stops(terminals), reading.max_episode_steps)
     elif has_next:
-        stops = table.stops(terminals)  # `unbroken` finds the resets
+        stops = episode_stops(terminals)  # `unbroken` finds the resets
     else:
         raise UserError(
             f"{path} has no 'timeouts', so nothing shows where a time limit ended an episode. Add that array, or "
@@ -59,6 +60,5 @@ def read(path: Path, names: list[str], arrays: Any, reading: Reading) -> Iterato
 
 def _cut(stops: np.ndarray, limit: int) -> np.ndarray:
     """Adds a stop wherever an episode reaches the limit."""
-    edges = [0, *stops.tolist()]
-    cuts = [cut for start, stop in zip(edges, edges[1:], strict=False) for cut in range(start + limit, stop, limit)]
+    cuts = [cut for start, stop in pairwise([0, *stops.tolist()]) for cut in range(start + limit, stop, limit)]
     return np.union1d(stops, np.array(cuts, int))

@@ -33,10 +33,9 @@ class Table:
         return any(key.partition("/")[0] == name for key in self._columns)
 
     def flags(self, name: str) -> np.ndarray:
-        return flags(str(self._path), name, self._columns[name][:] if name in self._columns else self.group(name))
-
-    def group(self, name: str) -> dict[str, Column]:
-        return _group(self._columns, name)
+        if name not in self._columns:
+            raise UserError(f"{self._path}: '{name}' is a group. Store it as one array, with one flag per step.")
+        return flags(str(self._path), name, self._columns[name][:])
 
     def episodes(self, stops: np.ndarray, names: list[str]) -> Iterator[tuple[int, dict[str, Any]]]:
         """Each episode's first row and named columns. Groups of observations are dicts."""
@@ -55,9 +54,10 @@ class Table:
                 start = stop
             done = upto
 
-    def stops(self, ends: np.ndarray) -> np.ndarray:
-        """The row after each episode. The last episode needs no flag."""
-        return np.append(np.flatnonzero(ends[:-1]) + 1, self.rows) if self.rows else np.zeros(0, int)
+
+def episode_stops(ends: np.ndarray) -> np.ndarray:
+    """The row after each episode, from a flag on each one's last row. The last episode needs no flag."""
+    return np.append(np.flatnonzero(ends[:-1]) + 1, len(ends)) if len(ends) else np.zeros(0, int)
 
 
 def _group(columns: Mapping[str, Any], name: str) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import tarfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from pathlib import Path, PurePosixPath
 from typing import IO, Annotated, Any
 
@@ -34,7 +35,7 @@ class Replay:
 
 def matches(name: str, head: bytes) -> bool:
     """The name counts too, so that a replay whose start is damaged is reported rather than taken for a stray."""
-    plain = head.replace(b"\0", b"").decode("ascii", "ignore").lstrip()  # whatever the encoding
+    plain = head.decode(json.detect_encoding(head), "ignore").lstrip()  # as json.loads will
     is_replay = plain.startswith("{") and '"player_active_pokemon"' in plain
     return bool(NAME.fullmatch(name)) or name.endswith(".json.lz4") or is_replay
 
@@ -68,11 +69,12 @@ def _member(path: Path, archive: tarfile.TarFile, member: tarfile.TarInfo, readi
     if file is None or not matches(name, file.read(HEAD)):
         return
     file.seek(0)
+    inner = path / member.name.lstrip("/")
     try:
-        if record := _replay(f"{path / member.name.lstrip('/')}", name, file, reading):
+        if record := _replay(str(inner), name, file, reading):
             yield record
     except Damaged as error:
-        reading.pass_over(path / member.name.lstrip("/"), error)
+        reading.pass_over(inner, error)
 
 
 def _replay(where: str, name: str, file: IO[bytes], reading: Reading) -> Record | None:
@@ -147,7 +149,7 @@ def _record(where: str, replay: Replay, reading: Reading) -> Record:
         "metamon",
         {key: np.stack([row[key] for row in rows]) for key in rows[0]},
         np.maximum(np.array(actions, np.int64), 0),
-        [reading.reward(before, after) for before, after in zip(states, states[1:], strict=False)],
+        [reading.reward(before, after) for before, after in pairwise(states)],
         terminated=True,
         # A choice that its own state rules out has no probability under the mask, and counts as missing too.
         action_known=np.array([action in possible for action, possible in zip(actions, legal, strict=False)], bool),

@@ -40,7 +40,7 @@ def is_metadata(path: Path) -> bool:
 def read(folder: Path, reading: Reading) -> Iterator[Record]:
     library = import_extra("minari.dataset.minari_storage", "minari")
     with parsing(folder / METADATA, *ERRORS):
-        metadata = json.loads((folder / METADATA).read_text(encoding="utf-8-sig"))
+        metadata = json.loads((folder / METADATA).read_bytes())
         if not {"observation_space", "action_space"} <= metadata.keys():
             raise UserError(
                 f"{folder / METADATA} does not state its spaces, and ginrl does not run the code that 'env_spec' "

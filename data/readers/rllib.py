@@ -6,6 +6,7 @@ import logging
 import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import numpy as np
 from ..errors import UserError
 from ..record import Record
 from ..validation import column, finite, flags, leaves, rows_of
+from .flat import episode_stops
 from .reading import ZIP_ERRORS, Reading, parsing, pickled
 from .transitions import unbroken
 
@@ -153,9 +155,7 @@ def _joined(where: str, pieces: list[Columns]) -> Columns:
 
 
 def _episodes(where: str, columns: Columns, reading: Reading) -> Iterator[Record]:
-    ends = _ends(columns)
-    edges = [0, *(np.flatnonzero(ends[:-1]) + 1).tolist(), len(ends)]
-    for start, stop in zip(edges, edges[1:], strict=False):
+    for start, stop in pairwise([0, *episode_stops(_ends(columns)).tolist()]):
         episode = {name: array[start:stop] for name, array in columns.items()}
         now, following = (
             {name.removeprefix(prefix): array for name, array in episode.items() if name.startswith(prefix)}

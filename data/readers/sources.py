@@ -1,9 +1,7 @@
-"""Finds the files behind a path, and picks each one's reader by its content."""
+"""Picks each file's reader by its content."""
 
 import hashlib
 import logging
-import os
-import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +11,7 @@ from ..record import Record
 from . import amago, d3rlpy1, d3rlpy2, d4rl, metamon, minari, native, rllib
 from .hdf5 import open_hdf5
 from .npz import Arrays
+from .paths import locate, visible_files
 from .reading import ZIP_ERRORS, Damaged, Reading, parsing, pickled
 
 log = logging.getLogger("ginrl")
@@ -28,7 +27,7 @@ SUFFIXES = {".npz": "zip", ".h5": "hdf5", ".hdf5": "hdf5", ".traj": "pickle", ".
 
 def read(name: str, reading: Reading) -> Iterator[Record]:
     """Every episode in a file, a folder or a local Minari dataset, always in the same order."""
-    path = _locate(name)
+    path = locate(name)
     if path.is_dir():
         return _folder(path, reading)
     if minari.is_main_file(path) or minari.is_metadata(path):
@@ -61,26 +60,9 @@ def read_trajectory_file(path: Path, reading: Reading) -> Record | None:
         return None
 
 
-def visible_files(folder: Path) -> list[Path]:
-    """All files below a folder that are not hidden, with numbers in their names in numeric order."""
-    files, seen = [], set()
-
-    def unreadable(error: OSError) -> None:
-        raise UserError(f"{error.filename} cannot be listed ({error.strerror}). Change its permissions.") from error
-
-    for root, folders, names in os.walk(folder, onerror=unreadable, followlinks=True):
-        if (real := os.path.realpath(root)) in seen:  # links may lead in a circle
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted((name for name in folders if not name.startswith(".")), key=_natural)
-        files += [Path(root, name) for name in sorted(names, key=_natural) if not name.startswith(".")]
-    return [path for path in files if path.is_file()]
-
-
 def fingerprint(name: str) -> str:
-    """A digest of the data's bytes. Moving it, or leaving a stray file beside it, changes nothing."""
-    path, digest = _locate(name), hashlib.sha256()
+    """A digest of the data's bytes. Moving it, or leaving a file of no known kind beside it, changes nothing."""
+    path, digest = locate(name), hashlib.sha256()
     if minari.is_main_file(path) or minari.is_metadata(path):
         path = path.parent
     for file in visible_files(path) if path.is_dir() else [path]:
@@ -88,20 +70,6 @@ def fingerprint(name: str) -> str:
             with file.open("rb") as content:
                 digest.update(hashlib.file_digest(content, "sha256").digest())
     return digest.hexdigest()
-
-
-def _natural(name: str) -> tuple[list[int | str], str]:
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))], name
-
-
-def _locate(name: str) -> Path:
-    for path in (Path(os.path.expanduser(name)), minari.root() / name):
-        if name and (os.path.isdir(path) or os.path.isfile(path)):
-            return path
-    raise UserError(
-        f"'{name}' is not a file, a folder or a Minari dataset under {minari.root()}. Check OfflineDataset.path "
-        "(--data). ginrl downloads nothing: fetch a Minari dataset with `minari download ID`."
-    )
 
 
 def _kind(path: Path) -> str | None:
@@ -168,7 +136,7 @@ def _file(path: Path, kind: str, reading: Reading, may_be_stray: bool = False) -
             if d3rlpy2.matches(names):
                 yield from d3rlpy2.read(path, columns)
             elif d3rlpy1.matches(names):
-                yield from d3rlpy1.read(path, names, columns)
+                yield from d3rlpy1.read(path, columns)
             elif d4rl.matches(names):
                 yield from d4rl.read(path, names, columns, reading)
             else:

@@ -1,6 +1,7 @@
 """Joins steps that each store their next observation."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -29,8 +30,6 @@ def unbroken(
         if not same.all():
             same = np.isclose(then[:-1], now[1:], rtol=1e-6)  # the two may be stored at different precisions
             breaks |= ~same.reshape(steps - 1, -1).all(1)
-    start = 0
-    for stop in [*(np.flatnonzero(breaks) + 1).tolist(), steps]:
+    for start, stop in pairwise([0, *(np.flatnonzero(breaks) + 1).tolist(), steps]):
         rows = slice(start, stop)
         yield rows, {key: np.concatenate([now[rows], following[key][rows][-1:]]) for key, now in observations.items()}
-        start = stop
