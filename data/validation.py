@@ -108,9 +108,11 @@ def validated(
     flat = {}
     for key, values in leaves(observations):
         array = numbers_or_text(where, field_name(key), values, first_row)
+        if key == LEGAL:
+            key, array = ILLEGAL, array == 0
         if key in flat:
             raise UserError(f"{where}: two parts of the observations are both '{key}'. Rename one.")
-        flat[ILLEGAL if key == LEGAL else key] = array == 0 if key == LEGAL else array
+        flat[key] = array
     if any(is_text(array) != is_text(actions) for array in flat.values()):
         raise UserError(
             f"{where}: of the observations and actions, some are text and some numbers. Store numbers, one row per "

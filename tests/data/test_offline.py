@@ -126,6 +126,7 @@ def test_from_arrays_flattens_nested_observations():
         (([[0], [0, 1]], [0], [1]), "differ in shape"),
         (([0, 0], [0], [np.nan]), "'rewards' holds nan"),
         (([0], [0], [1]), "no step has a known outcome"),
+        (({"illegal_actions": [[0, 1]] * 2, "action_mask": [[1, 1]] * 2}, [0], [1]), "both 'illegal_actions'"),
         (([0] * 3, [0, 0], [1, 1], [False, True]), "last step's flags"),
     ],
 )
