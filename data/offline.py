@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import gin
 
@@ -13,6 +13,7 @@ from .dataset import Storage
 from .errors import UserError
 from .fixed import FixedDataset
 from .pokemon.observation import vocabulary_size
+from .pokemon.reward import BattleReward
 from .pokemon.state import name_word
 from .ranges import Count, NonNegative, Positive, PositiveInt
 from .readers import BattleFilter, Reading, fingerprint, read
@@ -21,6 +22,15 @@ from .survey import Tally
 from .trajectory import Trajectory
 
 Bound = float | list[float]
+
+
+class _Loaded(NamedTuple):
+    """What one phase leaves in `Storage.cache` for the next."""
+
+    archive: Archive
+    tally: Tally
+    set_aside: list[Path]
+    reward: BattleReward | None
 
 
 @gin.configurable
@@ -90,10 +100,12 @@ class OfflineDataset(FixedDataset):
         settings = [self.paths, self.action_range, self.clip_actions, self.max_episode_steps, self.battles]
         key = (type(self), json.dumps([*settings, storage.spaces.to_json()], default=str))
         self._cache, self._training = storage.cache, True
-        if key not in self._cache:
-            self._cache[key] = (super()._load(storage), self.set_aside)
-        loaded, self.set_aside = self._cache[key]
-        return loaded
+        loaded: _Loaded | None = self._cache.get(key)
+        if loaded is None or loaded.reward != _reward_for(loaded.tally):
+            archive, tally = super()._load(storage)
+            loaded = self._cache[key] = _Loaded(archive, tally, self.set_aside, _reward_for(tally))
+        self.set_aside = loaded.set_aside
+        return loaded.archive, loaded.tally
 
     def metrics(self) -> dict[str, float]:
         return super().metrics() | ({"offline_set_aside": len(self.set_aside)} if self.set_aside else {})
@@ -106,6 +118,11 @@ class OfflineDataset(FixedDataset):
 
     def __str__(self) -> str:
         return ", ".join(self.paths) or "OfflineDataset (no path is set)"
+
+
+def _reward_for(tally: Tally) -> BattleReward | None:
+    """This phase's, if the data has replays, whose rewards are worked out as they are read."""
+    return BattleReward() if "metamon" in tally.formats else None
 
 
 def _check_vocabulary(record: Record, reading: Reading) -> None:

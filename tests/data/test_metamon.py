@@ -13,8 +13,10 @@ from pydantic import TypeAdapter
 from toy_battles import move, pokemon, replay, replay_name, state
 
 from ginrl.data import OfflineDataset, UserError, describe
-from ginrl.data.pokemon import BattleReward, State, Vocabulary, numbers, words
+from ginrl.data.pokemon import BattleReward, State, Vocabulary, battle_spaces, numbers, words
 from ginrl.data.readers import metamon
+
+from .builders import held, storage
 
 pytest.importorskip("poke_env", reason="needs the pokemon extra")
 lz4 = pytest.importorskip("lz4.frame", reason="needs the pokemon extra")
@@ -110,6 +112,21 @@ def test_every_container_gives_the_same_trajectory(tmp_path):
         assert all((other.observations[key] == value).all() for key, value in first.observations.items())
     facts = describe(OfflineDataset(str(tmp_path / "gen1ou.tar")))
     assert (facts["format"], facts["episodes"], facts["action_space"]) == ("metamon", 2, "Discrete(9)")
+
+
+def test_a_phase_reads_replays_again_only_if_its_reward_differs(tmp_path):
+    (path := tmp_path / replay_name()).write_bytes(replay())
+    shared_by_phases = storage(tmp_path, battle_spaces(Vocabulary()))
+
+    def last_reward(win):
+        gin.bind_parameter("BattleReward.win", win)
+        dataset = OfflineDataset(str(path))
+        dataset.open(shared_by_phases)
+        return held(dataset)[0].rewards[-1]
+
+    assert [last_reward(100.0), last_reward(2.0)] == [100, 2]
+    path.unlink()
+    assert last_reward(2.0) == 2
 
 
 def test_filters(tmp_path):
