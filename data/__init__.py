@@ -9,6 +9,7 @@ from .mixture import MixtureOfDatasets
 from .offline import OfflineDataset
 from .replay import ReplayBuffer
 from .spaces import Spaces
+from .text import FreeText
 from .trajectory import Trajectory
 from .writer import save_trajectory
 
@@ -16,6 +17,7 @@ __all__ = [
     "Batch",
     "Dataset",
     "FixedDataset",
+    "FreeText",
     "MixtureOfDatasets",
     "OfflineDataset",
     "ReplayBuffer",

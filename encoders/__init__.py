@@ -2,13 +2,7 @@
 
 from .attention import FlashAttention, VanillaAttention
 from .cnn import CNNTstepEncoder
-from .metamon import (
-    MetamonTstepEncoder,
-    MultiModalEmbedding,
-    TimestepTransformer,
-    TokenEmbedding,
-    TransformerTurnEmbedding,
-)
+from .metamon import MetamonTstepEncoder
 from .moments import InputNorm
 from .slots import SlotTstepEncoder
 from .traj import FFTrajEncoder, GRUTrajEncoder, IdentityTrajEncoder, TrajEncoder
@@ -25,13 +19,9 @@ __all__ = [
     "InputNorm",
     "MLPTstepEncoder",
     "MetamonTstepEncoder",
-    "MultiModalEmbedding",
     "SlotTstepEncoder",
     "TformerTrajEncoder",
-    "TimestepTransformer",
-    "TokenEmbedding",
     "TrajEncoder",
-    "TransformerTurnEmbedding",
     "TstepEncoder",
     "VanillaAttention",
 ]

@@ -5,6 +5,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, Text
 
 from ginrl.data import (
+    FreeText,
     OfflineDataset,
     ReplayBuffer,
     Sampling,
@@ -17,7 +18,6 @@ from ginrl.data import (
     save_trajectory,
 )
 from ginrl.data.spill import DiskRows
-from ginrl.data.text import FreeText
 
 SPACES = Spaces(Dict(page=FreeText(), goal=Text(9, charset="abc")), FreeText())
 PAGES = ["", "naïve 中文 🙂", "a\nb\0", "{0} $x <|im_end|>"]
