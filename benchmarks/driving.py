@@ -1,11 +1,9 @@
 """Driving on the real simulator: `python -m benchmarks.driving --help`."""
 
-import json
 import os
 import statistics
 import time
 from contextlib import closing
-from pathlib import Path
 
 import click
 import numpy as np
@@ -17,33 +15,11 @@ from ginrl.envs.driving import MetaDriveTask
 from ginrl.envs.pool import AsyncPool
 from ginrl.envs.scenarios import FixedScenarios
 from ginrl.experiments.collector import Collector
-from ginrl.experiments.comparison import compare, table
-
-from .learning import measure
-
-ARMS = ("naive", "fixed_budget", "fasb")
 
 
 @click.group()
 def main() -> None:
-    """The three arms, collection's overhead, and a worker's memory. Set OMP_NUM_THREADS=1."""
-
-
-@main.command()
-@click.option("--seed", "seeds", type=int, multiple=True, default=(0, 1, 2), show_default=True)
-@click.option("--size", type=click.Choice(["driving", "driving_study"]), default="driving", show_default=True)
-@click.option("--out", type=click.Path(path_type=Path), default="runs/driving", show_default=True)
-def protocol(seeds: tuple[int, ...], size: str, out: Path) -> None:
-    """One base driver, then each arm on each seed. It goes on from where it was stopped."""
-    runs = [out / "base"]
-    measure([f"{size}_base"], runs[0])
-    for seed in seeds:
-        for arm in ARMS:
-            runs.append(out / f"{arm}-seed{seed}")
-            measure([f"{size}_{arm}", "--init", str(runs[0]), "--seed", str(seed)], runs[-1])
-    comparison = compare(runs)
-    (out / "comparison.json").write_text(json.dumps(comparison, indent=2))
-    click.echo(table(comparison))
+    """Collection's overhead, and a worker's memory. Set OMP_NUM_THREADS=1."""
 
 
 @main.command()
@@ -84,7 +60,7 @@ def overhead(scenarios: int) -> None:
 @click.option("--scenarios", type=click.IntRange(5), default=500, show_default=True)
 def memory(scenarios: int) -> None:
     """A worker's resident memory over short episodes, each on a new map."""
-    task = MetaDriveTask(train=(0, scenarios), horizon=20)
+    task = MetaDriveTask(train=(0, scenarios), max_episode_steps=20)
     spaces = task.spaces()
     with closing(AsyncPool(task, "train", None, spaces, 1, 1)) as pool:
         collector, worker = Collector(pool, spaces, task.name), psutil.Process(pool.workers[0].process.pid)

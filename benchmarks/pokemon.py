@@ -17,7 +17,7 @@ from poke_env.data import GenData
 from ginrl.data.pokemon.observation import NUMBERS, OPPONENT_WORDS, TOKENS
 from ginrl.data.pokemon.state import move_word, name_word, plain_word
 from ginrl.data.spaces import ILLEGAL
-from ginrl.envs.pokemon import Showdown
+from ginrl.envs.pokemon import ShowdownTask
 from ginrl.envs.pokemon.match import Match
 
 FORMATS = [f"gen{gen}{tier}" for gen in (1, 2, 3, 4) for tier in ("randombattle", "ou")]
@@ -72,7 +72,7 @@ def cpu_seconds(counts: Counter[str]) -> Iterator[None]:
     counts["steps per CPU second"] = round(counts["steps"] / (sum(os.times()[:4]) - started))
 
 
-def soak(task: Showdown, seeds: range) -> Counter[str]:
+def soak(task: ShowdownTask, seeds: range) -> Counter[str]:
     """Random legal actions against each scripted opponent in turn, with every observation audited."""
     counts, rng, names = Counter[str](), np.random.default_rng(seeds.start), [*task.vocabulary.ids, "?"]
     with cpu_seconds(counts), closing(task.make("dev")) as env:
@@ -95,7 +95,7 @@ def soak(task: Showdown, seeds: range) -> Counter[str]:
     return counts
 
 
-def pairing(task: Showdown, script: str, seeds: range) -> Counter[str]:
+def pairing(task: ShowdownTask, script: str, seeds: range) -> Counter[str]:
     counts = Counter[str](wins=0, losses=0, ties=0)
     with cpu_seconds(counts), closing(task.make("dev", script)) as env:
         for seed in seeds:
@@ -107,9 +107,9 @@ def pairing(task: Showdown, script: str, seeds: range) -> Counter[str]:
     return counts
 
 
-def make_task(battle_format: str, teams: Path, **settings: Any) -> Showdown:
+def make_task(battle_format: str, teams: Path, **settings: Any) -> ShowdownTask:
     folder = None if battle_format.endswith("randombattle") else str(teams)
-    return Showdown(battle_format, folder, max_decisions=UNLIMITED, **settings)
+    return ShowdownTask(battle_format, folder, max_episode_steps=UNLIMITED, **settings)
 
 
 def show(name: str, counts: Counter[str]) -> None:

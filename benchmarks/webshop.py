@@ -1,31 +1,23 @@
-"""Repeats the figures of docs/language.md: `python -m benchmarks.webshop --help`."""
+"""WebShop without a learner: `python -m benchmarks.webshop --help`."""
 
-import json
 import statistics
 import time
 from collections import Counter
-from pathlib import Path
-from typing import Any
 
 import click
 import numpy as np
 
-from ginrl.envs.webshop import WebShop, WebShopTask
+from ginrl.envs.webshop import WebShopTask
+from ginrl.envs.webshop.env import WebShop
 from ginrl.envs.webshop.scoring import matched_attributes, matched_options
 from ginrl.envs.webshop.shoppers import oracle as oracle_plan
-
-from .learning import measure
-
-# The first arm is the shipped config as it is. The others start from its cloned weights.
-ARMS = {"isotropic": [], "no-noise": ["LanguageAgent.noise_type = None"], "alpha-1": ["ChannelNoise.alpha = 1.0"]}
-LEAST_LIFT, MOST_CPU_SECONDS = 0.5, 600
 
 catalogue_option = click.option("--catalogue", required=True, help="The folder of WebShop's product files.")
 
 
 @click.group()
 def main() -> None:
-    """WebShop's speed, its oracle, and the language agent's runs. Set OMP_NUM_THREADS=1."""
+    """WebShop's speed and its oracle. Set OMP_NUM_THREADS=1."""
 
 
 def whole_shop(catalogue: str) -> WebShop:
@@ -89,48 +81,6 @@ def speed(catalogue: str) -> None:
                 steps += env.steps
             rates.append(steps / (time.process_time() - started))
         click.echo(f"{name}: {statistics.median(rates):,.0f} steps per CPU second")
-
-
-def flags(*bindings: str) -> list[str]:
-    return [word for binding in bindings for word in ("-b", binding)]
-
-
-def success(folder: Path, phase: str) -> float:
-    return json.loads((folder / "summary.json").read_text())["phases"][phase]["heldout"]["mean_success"]
-
-
-def column(folder: Path, name: str) -> list[Any]:
-    records = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
-    return [record[name] for record in records if record["phase"] == "gigpo" and name in record]
-
-
-@main.command()
-@click.option("--seed", "seeds", type=int, multiple=True, default=(0, 1, 2), show_default=True)
-@click.option("--out", type=click.Path(path_type=Path), default="runs/webshop", show_default=True)
-def learning(seeds: tuple[int, ...], out: Path) -> None:
-    """webshop_tiny with and without noise. Runs that are done are not repeated. Exits 1 if one misses its target."""
-    missed = False
-    for seed in seeds:
-        source = out / f"isotropic-seed{seed}"
-        cloned = ["--init", str(source), *flags("Run.init_checkpoint = 'clone'", "clone/Experiment.epochs = 0")]
-        for arm, bindings in ARMS.items():
-            folder = out / f"{arm}-seed{seed}"
-            record = folder.with_suffix(".json")
-            if not record.exists():
-                arguments = ["webshop_tiny", "--seed", str(seed), *flags(*bindings), *cloned * (folder != source)]
-                record.write_text(json.dumps(measure(arguments, folder)))
-            seconds = json.loads(record.read_text())["cpu_seconds"]
-            before, after = success(source, "clone"), success(folder, "gigpo")
-            sampled, stds = column(folder, "train/mean_success"), column(folder, "learn/noise_std") or [0.0]
-            miss = after - before < LEAST_LIFT or seconds > MOST_CPU_SECONDS
-            missed |= miss
-            click.echo(
-                f"{arm}, seed {seed}: heldout {before:.1%} -> {after:.1%}; sampled in training {sampled[0]:.1%} -> "
-                f"{sampled[-1]:.1%}; s mean {np.mean(stds):.3f}, largest {max(stds):.3f}; {seconds} CPU seconds"
-                + "  MISSES"
-                * miss
-            )
-    raise SystemExit(missed)
 
 
 if __name__ == "__main__":

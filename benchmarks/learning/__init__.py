@@ -1,0 +1,1 @@
+"""Repeats the learning figures of the docs: `python -m benchmarks.learning --help`."""

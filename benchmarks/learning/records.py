@@ -1,0 +1,94 @@
+"""Runs a figure's command in a process of its own, and keeps a small record of what came of it."""
+
+import json
+import os
+import platform
+import re
+import shlex
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .figures import FIGURES, Figure
+
+PEER = Path(__file__).with_name("d3rlpy_peer.py")
+Record = dict[str, Any]
+
+
+def machine() -> str:
+    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"{cpu[1] if cpu else platform.machine()}, {os.cpu_count()} cores, torch {metadata.version('torch')}"
+
+
+def timed(command: list[str]) -> tuple[str, Record]:
+    """What it prints, and what it takes. CPU time includes the workers'; memory is the largest process's."""
+    started = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env={"OMP_NUM_THREADS": "1", **os.environ})
+    assert process.stdout
+    with process.stdout:
+        printed = process.stdout.read()
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise click.ClickException(f"This failed: {shlex.join(command)}")
+    seconds = {"wall_seconds": time.perf_counter() - started, "cpu_seconds": usage.ru_utime + usage.ru_stime}
+    return printed, {name: round(value) for name, value in (seconds | {"peak_mb": usage.ru_maxrss / 2**10}).items()}
+
+
+def phases_of(run: Path, metric: str) -> Record:
+    """Each phase's dev scores in order, from its incoming weights on, and its heldout scores."""
+    lines = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    kept = ("checkpoint", "env_steps", "updates", "scenarios", "heldout", "heldout_last")
+    return {
+        name: {key: phase[key] for key in kept if key in phase}
+        | {"dev": [line[f"dev/{metric}"] for line in lines if line["phase"] == name and f"dev/{metric}" in line]}
+        for name, phase in json.loads((run / "summary.json").read_text())["phases"].items()
+    }
+
+
+@dataclass
+class Records:
+    out: Path
+    data: Path | None
+    peer_python: Path | None
+
+    def folder(self, name: str, seed: int) -> Path:
+        return self.out / f"{name}-seed{seed}"
+
+    def get(self, name: str, seed: int) -> Record:
+        path = self.out / "records" / f"{name}-seed{seed}.json"
+        if not path.exists():
+            record = self._measure(FIGURES[name], seed, self.folder(name, seed))
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(json.dumps(json.loads(json.dumps(record), parse_float=_rounded)) + "\n")
+        return json.loads(path.read_text())
+
+    def _measure(self, figure: Figure, seed: int, folder: Path) -> Record:
+        needed = None
+        if figure.needs:
+            source = (figure.needs, seed if len(FIGURES[figure.needs].seeds) > 1 else 0)
+            self.get(*source)
+            needed = self.folder(*source)
+        shown = [*figure.words, "--seed", str(seed)]
+        words = [word.replace("{data}", str(self.data)).replace("{needed}", str(needed)) for word in shown]
+        ginrl, resumed = [sys.executable, "-m", "ginrl.experiments", *words], folder.exists()
+        if words[0] == "train":
+            _, costs = timed([*ginrl, "--dir", str(folder)])
+            found = {"phases": phases_of(folder, figure.metric)}
+        elif words[0] == "collect":
+            printed, costs = timed([*ginrl, "--out", str(folder), "--json"])
+            found = {"collected": {key: value for key, value in json.loads(printed).items() if key != "out"}}
+        else:
+            printed, costs = timed([str(self.peer_python), "-I", str(PEER), *words[1:]])
+            found = json.loads(printed.splitlines()[-1])
+        # A run that was resumed has spent some of its time unseen.
+        return {"command": shlex.join(shown), "machine": machine(), **({} if resumed else costs), **found}
+
+
+def _rounded(number: str) -> float:
+    return float(f"{float(number):.5g}")
