@@ -1,10 +1,12 @@
 import json
+import re
 import shutil
 import socket
 import struct
+from pathlib import Path
 
 import pytest
-from toy_runs import PHASES, TINY, column, python, records, run
+from toy_runs import PHASES, TINY, column, python, records, run, run_ppo
 from wandb.proto.wandb_internal_pb2 import Record
 
 BLOCK, HEADER = 32768, 7
@@ -80,6 +82,30 @@ def test_without_a_login_wandb_logs_offline_and_says_how_to_sync(tmp_path):
         f"not logged in. To upload later, run: wandb login && wandb sync {folder}/wandb/offline-run-*" in result.stderr
     )
     assert sum(record.HasField("history") for record in wandb_records(folder)) == len(records(folder))
+
+
+@pytest.mark.parametrize("learner, train", [("Agent", run), ("PPO", run_ppo)])
+def test_the_documented_dashboard_names_what_wandb_gets(tmp_path, learner, train):
+    train(tmp_path, "Experiment.log_to_wandb = True")
+    found = list(wandb_records(tmp_path))
+    logged = {name for record in found for name in as_dict(record.history.item)}
+    axes = {record.metric.glob_name: record.metric.step_metric for record in found if record.metric.glob_name}
+    page = (Path(__file__).parents[2] / "docs/tracking.md").read_text()
+    panels = re.findall(r"^\| [\w ]+ \| `(\w+)` \| (`.*?`) \| (.*?) \|", page, re.MULTILINE)
+    lines = [(x, y) for x, ys, who in panels if who == "any" or learner in who for y in re.findall("`(.*?)`", ys)]
+    assert len(lines) > 12 and {who for *_, who in panels} == {"any", "Agent", "PPO", "Agent, PPO"}
+    for x, y in lines:
+        assert y in logged and x == axes.get(y.partition("/")[0] + "/*", axes["*"]), y
+
+
+@pytest.mark.parametrize("learner, train", [("Agent", run), ("PPO", run_ppo)])
+def test_a_critic_s_forecast_comes_to_meet_the_discounted_return(tmp_path, learner, train):
+    steady = ["GymTask.env_id = @Wage", f"{learner}.gamma = 0.5", f"{learner}.reward_multiplier = 3.0"]
+    steady += ["Experiment.epochs = 12", "Experiment.train_batches_per_epoch = 10", "Experiment.ckpt_interval = 12"]
+    train(tmp_path, *steady, *{"Agent": ["Agent.tau = 0.5"], "PPO": ["PPO.epochs = 5"]}[learner])
+    values = column(tmp_path, "critic/value")
+    assert set(column(tmp_path, "critic/return")) == {1 + 2 / 2 + 3 / 4}
+    assert abs(values[0] - 2.75) > 1 and values[-1] == pytest.approx(2.75, abs=0.3)
 
 
 def test_tensorboard_holds_the_metrics_by_update(tmp_path):

@@ -51,6 +51,14 @@ def oracle(env):
 gin.external_configurable(oracle, module=__name__)
 
 
+@gin.configurable
+class Wage(Cue):
+    """Pays 1, 2 and 3, whatever is done."""
+
+    def step(self, action):
+        return super().step(action)[0], float(self.time), self.time == 3, False, {}
+
+
 class Talkative(Cue):
     def step(self, action):
         *result, _ = super().step(action)
