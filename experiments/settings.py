@@ -12,7 +12,7 @@ from ..encoders import FFTstepEncoder, TformerTrajEncoder, TrajEncoder, TstepEnc
 from ..envs import Scenarios, Task
 
 # These may differ when a run is resumed. Files may move, since their fingerprints are compared.
-PATHS = ("OfflineDataset.path", "WebShopTask.catalogue", "Showdown.teams", "Showdown.opponent_teams")
+PATHS = ("OfflineDataset.path", "WebShopTask.catalogue", "ShowdownTask.teams", "ShowdownTask.opponent_teams")
 RESUMABLE = frozenset(
     {f"Experiment.{name}" for name in ("epochs", "parallel_actors", "env_workers", "env_mode", "env_timeout")}
     | {f"Experiment.{name}" for name in ("env_restarts", "eval_actors", "ckpt_interval", "ckpt_minutes")}

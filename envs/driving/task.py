@@ -45,7 +45,7 @@ class MetaDriveTask(Task):
     dev: tuple[Count, Count] = (4500, 4600)
     heldout: tuple[Count, Count] = (5000, 5200)
     traffic_density: Fraction = 0.1
-    horizon: PositiveInt = 500
+    max_episode_steps: PositiveInt = 500
     random_traffic: bool = False
     end_on_violation: bool = False
     cache_maps: bool = False
@@ -77,7 +77,7 @@ class MetaDriveTask(Task):
         endings = dict.fromkeys(("crash_vehicle_done", "crash_object_done", "out_of_road_done"), self.end_on_violation)
         return endings | {
             "traffic_density": self.traffic_density,
-            "horizon": self.horizon,
+            "horizon": self.max_episode_steps,
             "random_traffic": self.random_traffic,
             "store_map": self.cache_maps,
         }

@@ -1,5 +1,5 @@
 """Battles on the Pokémon Showdown simulator."""
 
-from .task import Showdown
+from .task import ShowdownTask
 
-__all__ = ["Showdown"]
+__all__ = ["ShowdownTask"]

@@ -11,7 +11,7 @@ from ...data.pokemon.actions import ACTIONS
 from ..wrappers import SCRIPTED_ACTION
 from .match import Match
 from .simulator import Simulator
-from .task import Showdown
+from .task import ShowdownTask
 
 PLAYER = "player"
 Observation = dict[str, np.ndarray]
@@ -23,7 +23,7 @@ class Battles:
     An agent that has no choice to make is left out of a step's results; its reward comes with its next observation.
     """
 
-    def __init__(self, task: Showdown, opponents: Sequence[str], script: str | None = None) -> None:
+    def __init__(self, task: ShowdownTask, opponents: Sequence[str], script: str | None = None) -> None:
         self.task, self.opponents, self.script = task, opponents, script
         self.possible_agents = [PLAYER, *task.saved_runs]
         self._spaces, self._teams = battle_spaces(task.vocabulary), task.lineups
@@ -71,7 +71,7 @@ class Battles:
 
     def _results(self, match: Match) -> tuple[dict[str, Any], ...]:
         task, choosing = self.task, match.choosing
-        truncated = 0 in choosing and self._decisions >= task.max_decisions
+        truncated = 0 in choosing and self._decisions >= task.max_episode_steps
         observations, rewards, infos = {}, {}, {}
         for side, agent in self._agents.items():
             if not (match.over or truncated or side in choosing):

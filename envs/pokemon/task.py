@@ -27,7 +27,7 @@ SCRIPTS = ("random", "max_base_power", "heuristic")
 
 
 @gin.configurable
-class Showdown(Task):
+class ShowdownTask(Task):
     """Singles battles of generations 1 to 4. docs/pokemon.md has the settings.
 
     An opponent is one of `SCRIPTS`, or a name that `saved_runs` maps to a run's folder. A scenario's seed picks the
@@ -44,26 +44,30 @@ class Showdown(Task):
         train_opponents: Sequence[str] = SCRIPTS,
         eval_opponents: Sequence[str] = SCRIPTS,
         saved_runs: dict[str, str] | None = None,
-        max_decisions: PositiveInt = 200,
+        max_episode_steps: PositiveInt = 200,
         mask_actions: bool = True,
     ) -> None:
         self.formats = [battle_format] if isinstance(battle_format, str) else list(battle_format)
         self.teams, self.opponent_teams, self.saved_runs = teams, opponent_teams or teams, saved_runs or {}
         self.train_opponents, self.eval_opponents = list(train_opponents), list(eval_opponents)
-        self.max_decisions, self.mask_actions = max_decisions, mask_actions
+        self.max_episode_steps, self.mask_actions = max_episode_steps, mask_actions
         self.vocabulary, self.reward = Vocabulary(), BattleReward()
         if not (self.formats and self.train_opponents and self.eval_opponents):
-            raise UserError("Showdown.battle_format, train_opponents and eval_opponents each need at least one entry.")
+            raise UserError(
+                "ShowdownTask.battle_format, train_opponents and eval_opponents each need at least one entry."
+            )
         for name in self.saved_runs:
             if name in (*SCRIPTS, "player") or not name.isidentifier():
-                raise UserError(f"Showdown.saved_runs cannot use the name {name!r}. Choose a word such as 'earlier'.")
+                raise UserError(
+                    f"ShowdownTask.saved_runs cannot use the name {name!r}. Choose a word such as 'earlier'."
+                )
             if name not in (*self.train_opponents, *self.eval_opponents):
-                raise UserError(f"Nobody plays the saved run {name!r}. Add it to Showdown.train_opponents.")
+                raise UserError(f"Nobody plays the saved run {name!r}. Add it to ShowdownTask.train_opponents.")
         for name in (*self.train_opponents, *self.eval_opponents):
             if name not in (*SCRIPTS, *self.saved_runs):
                 raise UserError(
-                    f"Showdown has no opponent {name!r}. Choose from {[*SCRIPTS, *self.saved_runs]}, or name a run "
-                    "with Showdown.saved_runs = {'earlier': 'runs/earlier'}."
+                    f"ShowdownTask has no opponent {name!r}. Choose from {[*SCRIPTS, *self.saved_runs]}, or name a run "
+                    "with ShowdownTask.saved_runs = {'earlier': 'runs/earlier'}."
                 )
 
     @cached_property
@@ -76,12 +80,14 @@ class Showdown(Task):
             if _is_random(name):
                 lineups[name] = [[], []]
             elif self.teams is None or self.opponent_teams is None:
-                raise UserError(f"{name} needs teams. Bind Showdown.teams to a folder of Showdown's export text.")
+                raise UserError(f"{name} needs teams. Bind ShowdownTask.teams to a folder of Showdown's export text.")
             else:
                 lineups[name] = [load_teams(folder, name) for folder in (self.teams, self.opponent_teams)]
         del simulator
         if self.opponent_teams and not any(sides[0] for sides in lineups.values()):
-            raise UserError(f"{self.formats[0]} deals its own teams. Bind Showdown.battle_format, or name no teams.")
+            raise UserError(
+                f"{self.formats[0]} deals its own teams. Bind ShowdownTask.battle_format, or name no teams."
+            )
         return lineups
 
     def make(self, split: Split, script: str | None = None) -> Any:
@@ -141,7 +147,7 @@ def _is_random(name: str) -> bool:
     found = re.fullmatch("gen[1-4][a-z0-9]+", name) and Simulator.shared().call("format", format=name)
     if not (found and found["plain"]):
         raise UserError(
-            f"Showdown.battle_format = {name!r} is not a singles format of generations 1 to 4 with hidden teams. "
+            f"ShowdownTask.battle_format = {name!r} is not a singles format of generations 1 to 4 with hidden teams. "
             "Use one such as 'gen1randombattle' or 'gen3ou'."
         )
     return found["random"]

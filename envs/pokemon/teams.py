@@ -27,7 +27,9 @@ def load_teams(folder: str, battle_format: str) -> list[str]:
     """The legal teams, packed. The others are named in one warning."""
     path, suffixes = Path(folder).expanduser(), (".txt", f".{battle_format}_team")
     if not path.exists():
-        raise UserError(f"There is no folder of teams at {path}. Check Showdown.teams and Showdown.opponent_teams.")
+        raise UserError(
+            f"There is no folder of teams at {path}. Check ShowdownTask.teams and ShowdownTask.opponent_teams."
+        )
     files = [file for file in visible_files(path) if file.suffix.lower() in suffixes] if path.is_dir() else [path]
     texts = tuple(team for file in files for team in _texts(file, battle_format))
     if not texts:

@@ -1,8 +1,7 @@
 """WebShop (Yao et al., arXiv 2207.01206) in process: its products, goals, search, pages and score."""
 
-from .env import WebShop
 from .generated import generated_shop_words
 from .scoring import content_words
 from .task import WebShopTask
 
-__all__ = ["WebShop", "WebShopTask", "content_words", "generated_shop_words"]
+__all__ = ["WebShopTask", "content_words", "generated_shop_words"]

@@ -21,9 +21,15 @@ class WebShop(gym.Env[dict[str, str], str]):
     """
 
     def __init__(
-        self, shop: Shop, goals: range, max_steps: int = 15, brief: bool = False, nouns: Nouns = content_words
+        self, shop: Shop, goals: range, max_episode_steps: int = 15, brief: bool = False, nouns: Nouns = content_words
     ) -> None:
-        self.shop, self.goals, self.max_steps, self.brief, self.nouns = shop, goals, max_steps, brief, nouns
+        self.shop, self.goals, self.max_episode_steps, self.brief, self.nouns = (
+            shop,
+            goals,
+            max_episode_steps,
+            brief,
+            nouns,
+        )
         self.observation_space: gym.Space = gym.spaces.Dict(
             {key: FreeText() for key in ("task", "observation", "actions")}
         )
@@ -50,7 +56,7 @@ class WebShop(gym.Env[dict[str, str], str]):
             product = self.page.item
             points = score(self.goal, product, self.shop.prices[product.asin], self.page.selected.values(), self.nouns)
         info = {"score": points, "success": points == 1}
-        truncated = not bought and self.steps >= self.max_steps
+        truncated = not bought and self.steps >= self.max_episode_steps
         return self._observe(), SUCCESS_REWARD * (points == 1), bought, truncated, info
 
     def _observe(self) -> dict[str, str]:

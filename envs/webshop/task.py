@@ -29,7 +29,7 @@ class WebShopTask(Task):
     goals: Literal["synthetic", "human"] = "synthetic"
     heldout_goals: PositiveInt | None = None  # None: WebShop's 500, or 64 of the generated shop's 256
     dev_goals: PositiveInt | None = None  # None: WebShop's 1,000, or 32
-    max_steps: PositiveInt = 15
+    max_episode_steps: PositiveInt = 15
     brief: bool = False
     nouns: Nouns = content_words
     max_file_mb: Positive = 256.0
@@ -54,7 +54,7 @@ class WebShopTask(Task):
 
     def make(self, split: Split, script: str | None = None) -> gym.Env:
         self._require_script(script, SHOPPERS)
-        env = WebShop(self.shop(), self.places(split), self.max_steps, self.brief, self.nouns)
+        env = WebShop(self.shop(), self.places(split), self.max_episode_steps, self.brief, self.nouns)
         return env if script is None else Scripted(env, Shopper(env, script))
 
     def fingerprints(self) -> dict[str, str]:

@@ -41,9 +41,10 @@ def declared(selector: str) -> tuple[dict[str, Declared], bool]:
     takes_any = False
     for owner, parameters in _signatures(entry.wrapped):
         for parameter in parameters:
-            if parameter.kind in (_Kind.POSITIONAL_OR_KEYWORD, _Kind.KEYWORD_ONLY) and allowed(
-                selector, parameter.name
-            ):
+            named = parameter.kind in (_Kind.POSITIONAL_OR_KEYWORD, _Kind.KEYWORD_ONLY)
+            # One of ours without a default comes from the caller, who would overrule a binding.
+            supplied = parameter.default is _Kind.empty and is_ours(owner)
+            if named and not supplied and allowed(selector, parameter.name):
                 found.setdefault(parameter.name, Declared(parameter, _field_owner(owner, parameter.name)))
         takes_any = any(parameter.kind is _Kind.VAR_KEYWORD for parameter in parameters)
         if not takes_any:

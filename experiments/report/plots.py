@@ -75,7 +75,8 @@ def curves(
                     axes.plot(*mean_curve(seeds), style, color=arm.colour, linewidth=2)
             if with_data and arm.data_return is not None:
                 axes.axhline(arm.data_return, color=arm.colour if len(levels) > 1 else "black", linestyle=":")
-    keys = {name: style for name, style in styles.items() if len(styles) > 1} | {"the data": ":" for _ in levels}
+    keys = {name: style for name, style in styles.items() if len(styles) > 1}
+    keys |= {"the data": ":"} if levels else {}
     if keys:
         lines = [Line2D([], [], color="black", linestyle=style) for style in keys.values()]  # pyright: ignore[reportArgumentType]
         figure.legend(lines, keys, loc="outside upper right", ncols=len(keys))

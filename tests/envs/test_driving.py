@@ -71,11 +71,11 @@ def test_mistaken_settings_are_named(settings, cause):
 
 def test_a_replayed_scenario_repeats_bit_for_bit_whatever_came_before():
     hold_metadrive()
-    with closing(MetaDriveTask(horizon=130).make("heldout", "expert")) as env:
+    with closing(MetaDriveTask(max_episode_steps=130).make("heldout", "expert")) as env:
         first = drive(env, 5001, [[0, 0]] * 130)
     actions = [step[4]["scripted_action"] for step in first[1:]]
     assert min(step[0][19:].min() for step in first) < 1, "it met traffic"
-    with closing(MetaDriveTask(horizon=130).make("heldout")) as env:
+    with closing(MetaDriveTask(max_episode_steps=130).make("heldout")) as env:
         other = drive(env, np.int64(5002), actions[:40])
         assert same(drive(env, 5001, actions), first) and not same(other, first[:41])
         with pytest.raises(UserError, match="not finite"):

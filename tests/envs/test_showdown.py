@@ -14,7 +14,7 @@ from toy_battles import hold_simulator, team, team_folder
 from ginrl.data import UserError
 from ginrl.data.pokemon import Vocabulary
 from ginrl.envs import Episode, Scenario
-from ginrl.envs.pokemon import Showdown, install, simulator
+from ginrl.envs.pokemon import ShowdownTask, install, simulator
 from ginrl.envs.pokemon.task import wilson_interval
 from ginrl.envs.pokemon.teams import load_teams
 
@@ -29,7 +29,7 @@ def node():
 
 def duel(tmp_path, battle_format, own, other, opponent="max_base_power", **settings):
     folders = [team_folder(tmp_path / f"{len(list(tmp_path.iterdir()))}", *members) for members in (own, other)]
-    return Showdown(battle_format, *folders, eval_opponents=[opponent], **settings).make("dev")
+    return ShowdownTask(battle_format, *folders, eval_opponents=[opponent], **settings).make("dev")
 
 
 def text(observation):
@@ -57,7 +57,7 @@ def play(env, seed, between=lambda step: None):
 def test_random_battles_end_legally_and_show_only_what_is_public(gen):
     from benchmarks.pokemon import soak
 
-    counts = soak(Showdown(f"gen{gen}randombattle", max_decisions=10_000), range(3))
+    counts = soak(ShowdownTask(f"gen{gen}randombattle", max_episode_steps=10_000), range(3))
     assert counts["battles"] == 3 and counts["steps"] > 30
     assert not any(counts[fault] for fault in ("unfinished", "illegal choices", "leaks", "unknown words"))
 
@@ -65,7 +65,7 @@ def test_random_battles_end_legally_and_show_only_what_is_public(gen):
 def test_the_audit_finds_a_leak():
     from benchmarks.pokemon import Spectator
 
-    with closing(Showdown("gen3randombattle").make("dev")) as env:
+    with closing(ShowdownTask("gen3randombattle").make("dev")) as env:
         observation, _ = env.reset(seed=0)
         spectator, words, numbers = Spectator(env.battles.match), text(observation), observation["numbers"]
         assert spectator.leaks(words, numbers) == []
@@ -142,14 +142,14 @@ def test_endings(tmp_path):
     _, reward, terminated, _, info = env.step(0)
     assert (reward, terminated, info["won"]) == (12.5, True, True)
 
-    env = duel(tmp_path, "gen1ou", [SNORLAX], [SNORLAX], max_decisions=2, mask_actions=False)
+    env = duel(tmp_path, "gen1ou", [SNORLAX], [SNORLAX], max_episode_steps=2, mask_actions=False)
     assert legal(env.reset(seed=0)[0]) == list(range(9))
     assert env.step(8)[2:4] == (False, False)
     assert env.step(0)[2:] == (False, True, {"won": False, "lost": False, "illegal_choices": 1})
 
 
 def test_a_script_reports_the_actions_that_repeat_its_battle():
-    task = Showdown(eval_opponents=["max_base_power"])
+    task = ShowdownTask(eval_opponents=["max_base_power"])
     scripted, plain = task.make("dev", "heuristic"), task.make("dev")
     scripted.reset(seed=3), plain.reset(seed=3)
     steps, info = 0, {}
@@ -162,14 +162,14 @@ def test_a_script_reports_the_actions_that_repeat_its_battle():
 
 
 def test_a_seed_fixes_the_battle_and_leaves_the_global_generator_alone():
-    env, before = Showdown(eval_opponents=["random"]).make("dev"), random.getstate()
+    env, before = ShowdownTask(eval_opponents=["random"]).make("dev"), random.getstate()
     first = play(env, 5)
     assert random.getstate() == before
     assert play(env, 5, lambda step: random.random()) == first != play(env, 6)
 
 
 def test_no_battle_is_lost_when_the_simulator_dies_or_hangs(node, caplog):
-    task = Showdown()
+    task = ShowdownTask()
     env, bystander = task.make("dev"), task.make("dev")
     expected = play(env, 2)
     bystander.reset(seed=2)
@@ -186,14 +186,14 @@ def test_no_battle_is_lost_when_the_simulator_dies_or_hangs(node, caplog):
 def test_a_simulator_that_cannot_start(tmp_path, monkeypatch):
     monkeypatch.setenv("GINRL_SHOWDOWN", str(tmp_path))
     with pytest.raises(UserError, match="is not installed in .* Run: ginrl install showdown"):
-        Showdown().spaces()
+        ShowdownTask().spaces()
     hollow = tmp_path / f"showdown-{install.VERSION}/node_modules/pokemon-showdown"
     hollow.mkdir(parents=True)
     (hollow / "package.json").write_text(f'{{"version": "{install.VERSION}"}}')
     with pytest.raises(UserError, match="died twice in a row .*Cannot find module"):
         simulator.Simulator().call("format", format="gen1ou")
     monkeypatch.setenv("PATH", str(tmp_path))
-    for action in (Showdown().spaces, install.install):
+    for action in (ShowdownTask().spaces, install.install):
         with pytest.raises(UserError, match="need Node.js, and there is no `node` on PATH"):
             action()
 
@@ -268,20 +268,20 @@ def test_an_illegal_team_is_named_and_harms_no_other(content, cause, tmp_path, c
 )
 def test_bad_settings(settings, cause):
     with pytest.raises(UserError, match=cause):
-        Showdown(**settings).spaces()
+        ShowdownTask(**settings).spaces()
 
 
 def test_win_rates_are_per_opponent():
     assert wilson_interval(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
     assert wilson_interval(0, 20) == pytest.approx((0, 0.1611), abs=1e-4)
     episodes = [Episode(Scenario(seed), info={"won": seed % 3 == 0 or seed == 1}) for seed in range(12)]
-    figures = Showdown().summary(episodes)
+    figures = ShowdownTask().summary(episodes)
     assert [figures[f"{name}_win_rate"] for name in ("random", "max_base_power", "heuristic")] == [1, 0.25, 0]
     assert (figures["random_battles"], figures["random_win_low"]) == (4, wilson_interval(4, 4)[0])
 
 
 def test_two_agents_each_hear_their_own_side():
-    task = Showdown(saved_runs={"earlier": "unread"}, eval_opponents=["earlier"])
+    task = ShowdownTask(saved_runs={"earlier": "unread"}, eval_opponents=["earlier"])
     env, asked, ended = task.make("dev"), set(), {}
     observations, infos = env.reset(seed=0)
     assert text(observations["player"])[3] == text(observations["earlier"])[72]

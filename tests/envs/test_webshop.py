@@ -133,7 +133,7 @@ def test_pages_read_as_webshops(shop):
 
 
 def test_selections_are_overwritten_kept_by_details_and_cleared_by_leaving(shop):
-    env = shop(max_steps=9).make("train")
+    env = shop(max_episode_steps=9).make("train")
     env.reset(seed=0)
     right = [f"click[{value}]" for _, value in env.goal.options]
     wrong = "click[small]" if "click[large]" in right else "click[large]"

@@ -97,7 +97,7 @@ def test_webshop_qwen_has_the_reference_runs_values(shared):
         "learning_rate": experiment.learning_rate,
         "lora_alpha": lora.alpha,
         "lora_rank": lora.rank,
-        "max_environment_steps": experiment.task.max_steps,
+        "max_environment_steps": experiment.task.max_episode_steps,
         "max_prompt_length": agent.max_prompt_tokens,
         "max_response_length": agent.max_response_tokens,
         "optimizer_grad_clip": experiment.grad_clip,
@@ -138,7 +138,11 @@ def test_webshop_qwen_trains_as_many_parameters_as_the_reference():
 
 def test_webshop_qwen_takes_a_step_with_a_narrow_model(catalogue, smollm_tokenizer, tmp_path):
     narrow = ["LanguageAgent.model_type = @RandomModel", f"RandomModel.vocabulary = {SMOLLM!r}"]
-    narrow += [f"RandomModel.config = {NARROW}", "LanguageAgent.max_response_tokens = 4", "WebShopTask.max_steps = 2"]
+    narrow += [
+        f"RandomModel.config = {NARROW}",
+        "LanguageAgent.max_response_tokens = 4",
+        "WebShopTask.max_episode_steps = 2",
+    ]
     short = ["Experiment.epochs = 1", "Experiment.train_scenarios_per_epoch = 2", "Experiment.dev_episodes = 2"]
     summary = train("webshop_qwen", [catalogue, *narrow, *short, "Experiment.heldout_episodes = 2"], tmp_path)
     assert (summary["phases"]["train"]["env_steps"], summary["phases"]["train"]["updates"]) == (32, 1)
@@ -149,7 +153,12 @@ def test_webshop_qwen_takes_a_step_with_a_narrow_model(catalogue, smollm_tokeniz
 
 
 def test_webshop_smollm_from_rollouts_to_a_plain_adapter(catalogue, smollm_tokenizer, ginrl, tmp_path):
-    short = [catalogue, "WebShopTask.max_steps = 1", "Experiment.dev_episodes = 1", "Experiment.score_heldout = False"]
+    short = [
+        catalogue,
+        "WebShopTask.max_episode_steps = 1",
+        "Experiment.dev_episodes = 1",
+        "Experiment.score_heldout = False",
+    ]
     ginrl("train", "webshop_smollm", "--dir", tmp_path, *flags(*short, "gigpo/Experiment.epochs = 1"))
     ginrl("train", "webshop_smollm", "--dir", tmp_path, *flags(*short))
     steps = records(tmp_path, "learn/noise_std")

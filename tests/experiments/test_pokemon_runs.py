@@ -81,14 +81,14 @@ def test_teams_may_move_but_not_change_and_a_rate_that_training_lacks_cannot_sto
     held, run = hold_simulator(), tmp_path / "run"
     tiny = [
         *ON_REPLAYS,
-        "Showdown.battle_format = 'gen1ou'",
-        "Showdown.max_decisions = 2",
+        "ShowdownTask.battle_format = 'gen1ou'",
+        "ShowdownTask.max_episode_steps = 2",
         "Experiment.dev_episodes = 3",
     ]
     tiny += ["Experiment.env_mode = 'sync'", "Experiment.eval_actors = 1", "Experiment.train_timesteps_per_epoch = 1"]
 
     def train(name, move, *bindings, status=0):
-        teams = f"Showdown.teams = {team_folder(tmp_path / name, ('Tauros', move))!r}"
+        teams = f"ShowdownTask.teams = {team_folder(tmp_path / name, ('Tauros', move))!r}"
         return ginrl(
             "train", "online", "tasks/pokemon.gin", "--dir", run, *flags(*tiny, teams, *bindings), status=status
         )
@@ -102,15 +102,22 @@ def test_teams_may_move_but_not_change_and_a_rate_that_training_lacks_cannot_sto
 def test_pokemon_cpu_runs_its_phases_and_then_plays_itself(ginrl, tmp_path):
     held = hold_simulator()
     tiny = [*SHORT, "Experiment.parallel_actors = 2", "Experiment.eval_actors = 2", "Experiment.dev_episodes = 3"]
-    tiny += ["Showdown.max_decisions = 8", "Experiment.env_mode = 'sync'", "Experiment.train_timesteps_per_epoch = 8"]
+    tiny += [
+        "ShowdownTask.max_episode_steps = 8",
+        "Experiment.env_mode = 'sync'",
+        "Experiment.train_timesteps_per_epoch = 8",
+    ]
     tiny += ["demonstrate/Experiment.train_batches_per_epoch = 0", "pretrain/Experiment.train_timesteps_per_epoch = 0"]
     ginrl("train", "pokemon_cpu", "--dir", tmp_path / "run", *flags(*tiny))
     phases = json.loads((tmp_path / "run/summary.json").read_text())["phases"]
     assert [(phase["env_steps"], phase["updates"]) for phase in phases.values()] == [(16, 0), (16, 2), (32, 4)]
     assert phases["finetune"]["dev"]["heuristic_battles"] == 1
 
-    self_play = [f"Showdown.saved_runs = {{'earlier': '{tmp_path / 'run'}'}}", "Showdown.max_decisions = 200"]
-    self_play += ["Showdown.train_opponents = ['earlier', 'random']", "Showdown.eval_opponents = ['earlier']"]
+    self_play = [
+        f"ShowdownTask.saved_runs = {{'earlier': '{tmp_path / 'run'}'}}",
+        "ShowdownTask.max_episode_steps = 200",
+    ]
+    self_play += ["ShowdownTask.train_opponents = ['earlier', 'random']", "ShowdownTask.eval_opponents = ['earlier']"]
     result = json.loads(ginrl("evaluate", tmp_path / "run", "--episodes", 2, "--json", *flags(*self_play)).out)
     assert result["earlier_battles"] == 2 and result["mean_illegal_choices"] == 0
     assert result["earlier_win_low"] <= result["earlier_win_rate"] == result["mean_won"] <= result["earlier_win_high"]

@@ -125,7 +125,7 @@ def test_the_shipped_arms_differ_in_method_alone_and_the_search_covers_their_sce
 
 SMALL = [
     "MetaDriveTask.config = {'map': 'S'}",
-    "MetaDriveTask.horizon = 150",
+    "MetaDriveTask.max_episode_steps = 150",
     "MetaDriveTask.train = (2000, 2004)",
     "MLPTstepEncoder.widths = [32]",
     "Experiment.parallel_actors = 1",
