@@ -6,7 +6,7 @@ from .agent import Agent, MultiTaskAgent
 from .critics import NCritics, NCriticsTwoHot
 from .exploration import BilevelEpsilonGreedy, EpsilonGreedy
 from .filters import binary_filter, exp_filter
-from .learner import Learner, Policy
+from .learner import Decision, Learner, Loss, Policy
 from .popart import PopArtLayer
 from .ppo import PPO
 from .targets import Multigammas
@@ -15,8 +15,10 @@ __all__ = [
     "Actor",
     "Agent",
     "BilevelEpsilonGreedy",
+    "Decision",
     "EpsilonGreedy",
     "Learner",
+    "Loss",
     "MultiTaskAgent",
     "Multigammas",
     "NCritics",

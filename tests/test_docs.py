@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from toy_runs import column
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -63,6 +64,9 @@ def test_every_part_can_be_replaced(installed, tmp_path):
     follow("extending.md", tmp_path, installed)
     heldout = json.loads((tmp_path / "runs/lake/summary.json").read_text())["phases"]["pretrain"]["heldout"]
     assert (heldout["mean_return"], heldout["mean_fell"], heldout["mean_length"]) == (1, 0, 6)
+    scores = column(tmp_path / "runs/reinforce", "dev/mean_return")
+    played = column(tmp_path / "runs/reinforce", "train/mean_return")
+    assert (scores[0], scores[-1]) == (0, 1) and played[0] < 0.1 and played[-1] > 0.8
 
     encoders = tmp_path / "my_encoders.py"
     encoders.write_text(encoders.read_text().replace("self.d_output = width", "self.d_output = width + 1"))
