@@ -163,9 +163,9 @@ def provide(config):
         hold_metadrive()
     if task == "@PettingZooTask()":
         pytest.importorskip("pettingzoo", reason="needs the multiagent extra")
-    if task == "@Showdown()":
+    if task == "@ShowdownTask()":
         hold_simulator()
-        bindings.append("Showdown.max_decisions = 4")
+        bindings.append("ShowdownTask.max_episode_steps = 4")
     if "popgym" in str(config.value("GymTask.env_id")):
         pytest.importorskip("popgym", reason="needs the memory extra")
     if config.value("Experiment.agent_type") == "@LanguageAgent":
