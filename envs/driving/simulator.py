@@ -2,6 +2,7 @@
 
 import importlib.util
 import logging
+import math
 import sys
 from functools import partial
 from pathlib import Path
@@ -37,6 +38,12 @@ class _WithoutTorch:
         sys.meta_path.remove(self)
 
 
+def wrap_to_pi(angle: float) -> float:
+    """As MetaDrive's, which multiplies by a NumPy bool and so takes eight times as long, hundreds of times a step."""
+    angle %= math.tau
+    return angle - math.tau if angle > math.pi else angle
+
+
 def start(settings: dict[str, Any], idm: bool = False) -> Any:
     """A MetaDriveEnv. Its engine starts at the first reset, and a process holds one at a time."""
     require_package()
@@ -46,6 +53,7 @@ def start(settings: dict[str, Any], idm: bool = False) -> Any:
     except ImportError as error:
         raise UserError(f"MetaDrive cannot be imported: {error}. {LIBRARIES}") from error
     engines.BaseEngine.try_pull_asset = staticmethod(lambda: None)  # the physics need no assets
+    vars(sys.modules["metadrive.component.lane.circular_lane"])["wrap_to_pi"] = wrap_to_pi
     if idm:
         settings = settings | {"agent_policy": import_extra("metadrive.policy.idm_policy", "driving").IDMPolicy}
     # Without force_destroy, vehicles are recycled, and an episode depends a little on those before it.

@@ -84,11 +84,14 @@ def test_a_replayed_scenario_repeats_bit_for_bit_whatever_came_before():
             env.reset(seed=2000)
 
 
-def test_lighter_traffic_changes_nothing_that_the_driver_meets(monkeypatch):
+def test_the_shortcuts_change_nothing_that_the_driver_meets(monkeypatch):
     hold_metadrive()
     with closing(MetaDriveTask(traffic_density=0.2).make("heldout", "expert")) as env:
         light = drive(env, 5001, [[0, 0]] * 200)
         monkeypatch.setattr("ginrl.envs.driving.simulator.lighten_traffic", lambda sim: None)
+        from metadrive.utils.math import wrap_to_pi
+
+        monkeypatch.setattr("metadrive.component.lane.circular_lane.wrap_to_pi", wrap_to_pi)
         assert same(drive(env, 5001, [[0, 0]] * 200), light)
     assert min(step[0][19:].min() for step in light) < 0.3, "it met traffic"
 
