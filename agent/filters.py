@@ -15,6 +15,7 @@ Filter = Callable[..., Tensor]
 
 @gin.configurable
 def binary_filter(adv: Tensor, threshold: float = 0.0) -> Tensor:
+    """Clones the actions whose advantage is over the threshold, and no others."""
     return (adv > threshold).float()
 
 

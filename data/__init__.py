@@ -4,7 +4,6 @@ from .batch import Batch, Timesteps, Window
 from .dataset import Dataset, Sampling, Storage
 from .errors import UserError
 from .fixed import FixedDataset
-from .inspection import convert, describe
 from .mixture import MixtureOfDatasets
 from .offline import OfflineDataset
 from .replay import ReplayBuffer
@@ -28,7 +27,5 @@ __all__ = [
     "Trajectory",
     "UserError",
     "Window",
-    "convert",
-    "describe",
     "save_trajectory",
 ]

@@ -19,7 +19,7 @@ from .trajectory import Trajectory
 
 @gin.configurable
 class MixtureOfDatasets(Dataset):
-    """An empty dataset's share goes to the others.
+    """Several datasets, each with its share of every batch. An empty one's share goes to the others.
 
     datasets                  by default the offline data and the replay buffer
     sampling_weights          one per dataset; equal by default

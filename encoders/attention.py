@@ -18,7 +18,7 @@ Backend = Literal["auto", "flash_attn", "torch_varlen", "sdpa"]
 Reach = Annotated[int, Ge(-1)]
 
 
-@gin.configurable
+@gin.configurable(denylist=["dropout"])
 class VanillaAttention(nn.Module):
     """The plain formula, which every faster path is tested against.
 
@@ -49,9 +49,11 @@ class VanillaAttention(nn.Module):
         return causal if self.reach < 0 else causal.triu(-self.reach)
 
 
-@gin.configurable
+@gin.configurable(denylist=["dropout"])
 class FlashAttention(VanillaAttention):
-    """The same result from a fused kernel. 'auto' takes the first of these that can run, and logs which:
+    """Attention by a fused kernel.
+
+    The backend 'auto' takes the first of these that can run, and logs which:
 
     flash_attn    the flash-attn package's variable-length and KV-cache kernels (CUDA, half precision)
     torch_varlen  PyTorch's variable-length kernel (CUDA, half precision, no dropout), with 'sdpa' for acting

@@ -157,3 +157,8 @@ class Experiment(Settings):
         with closing(pool):
             cap = self.max_eval_steps if capped else None
             yield Collector(pool, spaces, task.name, piece_length, cap, self.env_restarts, opponents)
+
+
+def experiment_of(phase: str) -> Experiment:
+    with gin.config_scope([phase]):
+        return Experiment()

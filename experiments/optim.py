@@ -1,6 +1,7 @@
 """The Optim seam: AdamW with warm-up, clipping, mixed precision and a mean over ranks."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -84,7 +85,7 @@ class Optim:
         self.updates += 1
         rate = self.decay * self.learning_rate * min(1.0, self.updates / max(self.warmup_updates, 1))
         moving = {name: p for name, p in self.parameters.items() if p.grad is not None}
-        gradients = self._gradients()
+        gradients: list[Any] = [p.grad for p in moving.values()]
         norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients) if moving else [self._loss * 0]))  # pyright: ignore
         skip = (~(norm + self._loss).isfinite()).float()
         for name in moving.keys() - self._adam.keys():

@@ -1,11 +1,10 @@
 """The training loop: one Experiment, from its incoming weights to its selected checkpoint."""
 
-import itertools
 import logging
 import time
 import zlib
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -13,21 +12,18 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from ..agent.learner import Learner, Policy
-from ..agent.policy import RandomPolicy
+from ..agent.learner import Learner
 from ..data import Trajectory, UserError
 from ..data.dataset import Split
 from ..envs.pool import Binding
-from ..envs.scenarios import GroupedScenarios
+from .arena import Arena
 from .checkpoints import Checkpoint, Snapshot, checkpoint_name
-from .collector import Collector
 from .engine import Engine
-from .evaluation import average, calibration, score_policy
+from .evaluation import average
 from .experiment import Experiment
 from .folder import RunFolder
 from .journal import Journal, Progress
 from .saving import Saver
-from .stopping import EPISODE_GROUPS, GROUPS
 from .tracking import Tracker, rewind
 from .weights import load_weights
 
@@ -56,15 +52,14 @@ class Phase:
         self.scenarios = experiment.make_scenarios()
         if self.scenarios:
             self.scenarios.open(context.folder.scenarios, self.engine.rank, self.engine.ranks)
-        self.progress, self._rng = Progress(), np.random.default_rng(0)
+        self.progress = Progress()
         self.journal = Journal(name, self.progress, context.trackers)
-        self._collectors: dict[Split, Collector] = {}
-        self._pools = ExitStack()
+        self.arena = Arena(experiment, self.spaces, self.learner, self.engine, context.bindings, self.progress)
 
     def run(self, before: Checkpoint | None, initialise: Callable[[Learner], None]) -> dict[str, Any]:
         """Trains or resumes, and returns the phase's summary. `before` is the last checkpoint of the phase before."""
         settings, progress = self.settings, self.progress
-        with self._pools, self.saver.rescuing():
+        with closing(self.arena), self.saver.rescuing():
             if not self._restore(before):
                 initialise(self.learner)
                 self._validate()  # the incoming weights are the first candidate
@@ -75,8 +70,8 @@ class Phase:
                     if settings.criteria.met(progress.stopped):
                         break
                     started = time.perf_counter()
-                    self._begin(epoch)
-                    fresh, played = self._collect(epoch)
+                    rng = self._begin(epoch)
+                    fresh, played = self._collect(epoch, rng)
                     collected = time.perf_counter()
                     self._learn(fresh)
                     progress.epoch += 1
@@ -91,16 +86,8 @@ class Phase:
             return self._conclude()
 
     def _stops(self) -> bool:
-        """A misspelt name is refused as soon as its group has been logged: the task's own before any training."""
-        criteria, latest = self.settings.criteria, self.journal.latest
-        for group in GROUPS:
-            source = "dev" if group in EPISODE_GROUPS and self.task else group
-            names = [name.partition("/")[2] for name in latest if name.startswith((f"{source}/", f"{group}/"))]
-            if source != group:  # what only an evaluation works out, such as an interval, is not logged in training
-                names = [name for name in names if name == "episodes" or name.startswith(("mean_", "std_"))]
-            if set(names) - {"episodes", "evaluate"}:  # which are logged before the rest of their groups
-                criteria.check_names(group, names)
-        self.progress.stopped = criteria.met(latest)
+        self.settings.criteria.check_names(self.journal.latest, self.task is not None)
+        self.progress.stopped = self.settings.criteria.met(self.journal.latest)
         return bool(self.progress.stopped)
 
     def _bar(self, items: Any, unit: str, total: int, initial: int = 0, **options: Any) -> Any:
@@ -145,53 +132,26 @@ class Phase:
             logging.getLogger("ginrl").warning("%s It was the best, so one of those to come will be selected.", error)
             progress.best_epoch = progress.best_score = None
 
-    def _begin(self, epoch: int) -> None:
+    def _begin(self, epoch: int) -> np.random.Generator:
         """Chance is a function of the seed, phase, epoch and rank, so a checkpoint needs no generator's state."""
-        self._rng = np.random.default_rng([self.context.seed, zlib.crc32(self.name.encode()), epoch, self.engine.rank])
-        torch.manual_seed(self._rng.integers(2**63))
-        for_learner, for_scenarios = self._rng.spawn(2)
+        rng = np.random.default_rng([self.context.seed, zlib.crc32(self.name.encode()), epoch, self.engine.rank])
+        torch.manual_seed(rng.integers(2**63))
+        for_learner, for_scenarios = rng.spawn(2)
         self.learner.begin_epoch(epoch, for_learner)
         self.dataset.begin_epoch(epoch)
         self.optim.decay = 1 - epoch / self.settings.epochs if self.settings.lr_decay == "linear" else 1.0
         if self.scenarios:
             self.scenarios.begin_epoch(for_scenarios)
+        return rng
 
-    def _collector(self, split: Split, script: str | None) -> Collector:
-        if split not in self._collectors:
-            pieces = (lambda: self.settings.piece_length(self._rng)) if split == "train" else None
-            made = self.settings.collector(split, self.spaces, self.context.bindings, script, pieces, split != "train")
-            self._collectors[split] = self._pools.enter_context(made)
-            # No two episodes of a run share a number, over ranks, phases and resumes.
-            ranks = self.engine.ranks
-            self._collectors[split].numbers = itertools.count(self.progress.env_steps * ranks + self.engine.rank, ranks)
-        return self._collectors[split]
-
-    def _policy(self, scripted: bool, split: Split, seed: int) -> Policy:
-        """A task's script ignores the random actions that it is sent."""
-        if scripted:
-            return RandomPolicy(self.spaces, seed)
-        return self.learner.policy(split == "train", self.settings.slots(split), seed)
-
-    def _collect(self, epoch: int) -> tuple[list[Trajectory], dict[str, dict[str, float]]]:
+    def _collect(self, epoch: int, rng: np.random.Generator) -> tuple[list[Trajectory], dict[str, dict[str, float]]]:
         """Every rank gets every rank's experience."""
         settings, progress = self.settings, self.progress
         if not (self.task and self.scenarios and settings.collects) or epoch < settings.start_collecting_at_epoch:
             return [], {}
-        collector = self._collector("train", settings.task_script)
-        policy = self._policy(settings.script is not None, "train", int(self._rng.integers(2**63)))
-        scenarios, steps = self.scenarios, settings.train_timesteps_per_epoch
-        if settings.train_scenarios_per_epoch:
-            share = len(range(self.engine.rank, settings.train_scenarios_per_epoch, self.engine.ranks))
-            scenarios, steps = GroupedScenarios(scenarios, share, settings.group_size), None
-        rollout = collector.run(policy, scenarios, steps, settings.greedy(True))
-        if epoch + 1 == settings.epochs or (epoch + 1) % (settings.force_reset_train_envs_every or np.inf) == 0:
-            rollout.trajectories += collector.abandon()
-        elif self.learner.on_policy:
-            rollout.trajectories += collector.flush()
-        rollouts = self.engine.gather([rollout])
-        fresh = [trajectory for part in rollouts for trajectory in part.trajectories]
-        episodes = [episode for part in rollouts for episode in part.episodes]
-        progress.env_steps += sum(part.steps for part in rollouts)
+        rollout = self.arena.collect(self.scenarios, epoch, rng)
+        fresh, episodes = rollout.trajectories, rollout.episodes
+        progress.env_steps += rollout.steps
         progress.episodes += len(episodes)
         progress.total_return += sum(episode.total_reward for episode in episodes)
         if not (fresh or self.dataset.steps()):
@@ -217,18 +177,12 @@ class Phase:
         self.journal.log_updates(self.optim.skipped())
 
     def _score(self, split: Split, count: int, suffix: str = "") -> dict[str, float]:
-        settings, started, critic = self.settings, time.perf_counter(), {}
+        started, critic = time.perf_counter(), {}
         if self.task is None:
             torch.manual_seed(0)  # the TD target draws critics; a resumed run must score alike
             metrics = self.learner.validate(split)
         else:
-            scripted = settings.script is not None and not settings.learns  # then the script is all there is to score
-            collector = self._collector(split, settings.task_script if scripted else None)
-            policy = self._policy(scripted, split, self.engine.rank)
-            greedy = settings.greedy(False)
-            metrics, openings = score_policy(policy, self.task, collector, self.engine, split, count, greedy)
-            if split == "dev" and not scripted:
-                critic = calibration(self.learner, self.spaces, openings, self.engine)
+            metrics, critic = self.arena.score(split, count)
         seconds = {"evaluate": time.perf_counter() - started}
         self.journal.log(**{split + suffix: metrics}, critic=critic, seconds=seconds)
         shown = next(name for name in (*(self.task.headline if self.task else ()), *metrics) if name in metrics)

@@ -1,4 +1,4 @@
-"""What a run records about itself, and what must still hold for it to be resumed."""
+"""What a run records about itself."""
 
 import hashlib
 import os
@@ -13,7 +13,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from ..data import UserError
 from .config import Config
 from .engine import Engine
 from .files import to_json, write_atomically
@@ -45,24 +44,6 @@ def default_folder(config: Config, name: str) -> Path:
     identity = fixed_settings({key: value for key, value in settings.items() if key != "Run.seed"}) | paths
     digest = hashlib.sha256(to_json(identity).encode()).hexdigest()[:6]
     return Path("runs", f"{name}-{digest}-seed{config.value('Run.seed', 0)}")
-
-
-def check_resumable(folder: RunFolder, config: Config, bound: Sequence[str], fingerprints: dict[str, str]) -> None:
-    """`bound` is what the user set: a default that the stored run's version did not have yet is no difference."""
-    record = folder.record()
-    old, new = fixed_settings(record["settings"]), fixed_settings(config.flat())
-    differences = [
-        f"{key}: {old.get(key, 'not set')} there, {new.get(key, 'not set')} now"
-        for key in sorted(old.keys() | (new.keys() & set(bound)))
-        if old.get(key) != new.get(key)
-    ]
-    if sorted(record["data"].values()) != sorted(fingerprints.values()):
-        differences.append(f"the data: {list(record['data'])} there; {list(fingerprints)}, with other content, now")
-    if differences:
-        raise UserError(
-            f"{folder.path} holds a run with other settings:\n  " + "\n  ".join(differences) + "\n"
-            "Give another --dir. To start from that run's weights, add --init."
-        )
 
 
 def _git_commit(folder: Path) -> str | None:

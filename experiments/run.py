@@ -22,12 +22,13 @@ from .checkpoints import Checkpoint
 from .config import Config
 from .console import messages
 from .engine import Engine
-from .experiment import Experiment
+from .experiment import Experiment, experiment_of
 from .folder import RESERVED, RunFolder
 from .phase import Context, Phase
 from .preflight import preflight
-from .provenance import check_resumable, default_folder, record_start
+from .provenance import default_folder, record_start
 from .request import PathLike, Request
+from .resuming import check_epochs, check_resumable, reopen
 from .signals import terminable
 from .tracking import JsonLines, TensorBoard, Tracker, Wandb, scores_of
 from .weights import load_weights
@@ -71,11 +72,6 @@ class Run:
     def initialise(self, learner: Learner, report: bool = True) -> None:
         if checkpoint := self._source:
             load_weights(learner, checkpoint.weights(), str(checkpoint.path), self.init_partial, report)
-
-
-def experiment_of(phase: str) -> Experiment:
-    with gin.config_scope([phase]):
-        return Experiment()
 
 
 @contextmanager
@@ -149,7 +145,7 @@ def opened(
         if resuming := folder.begun:
             findings = preflight(config, run.phases, context, None)  # the first weights' source may be gone
             check_resumable(folder, config, bound, findings.fingerprints)
-            _check_epochs(run, folder)
+            check_epochs(run.phases, folder)
         else:
             first = initialise or run.initialise
             findings = preflight(config, run.phases, context, first, run.init_spaces(), source=run.init_folder)
@@ -167,33 +163,6 @@ def opened(
         engine.barrier()
 
 
-def _begun(run: Run, folder: RunFolder) -> list[str]:
-    finished = folder.summary()["phases"]
-    return [name for name in run.phases if name in finished or folder.checkpoints(name).paths()]
-
-
-def _check_epochs(run: Run, folder: RunFolder) -> None:
-    begun, finished = _begun(run, folder), folder.summary()["phases"]
-    for name in begun:
-        over = name in finished and name != begun[-1]
-        latest = None if over else folder.checkpoints(name).latest()
-        if not (over or latest):
-            raise UserError(f"The phase '{name}' of {folder.path} has lost its checkpoints. Give another --dir.")
-        done = latest.state["progress"]["epoch"] if latest else finished[name]["epochs"]
-        experiment = experiment_of(name)
-        wanted, stopped = experiment.epochs, over and finished[name].get("stopped")
-        if wanted < done:
-            raise UserError(
-                f"The phase '{name}' has run {done} epochs already, more than Experiment.epochs = {wanted}."
-            )
-        if wanted > done and name != begun[-1] and not experiment.criteria.met(stopped or {}):
-            raise UserError(
-                f"The phase '{name}' ended at epoch {done} and the next has begun, so it cannot go on to {wanted}. "
-                f"Extend the last one only (-b '{begun[-1]}/Experiment.{'stop = ...' if stopped else 'epochs = N'}'), "
-                "or give another --dir."
-            )
-
-
 def _trackers(run: Run, folder: RunFolder) -> Iterator[Tracker]:
     experiments = [experiment_of(phase) for phase in run.phases]
     yield JsonLines(folder.metrics)
@@ -209,20 +178,9 @@ def _carry_over(folder: RunFolder, phase: str, learner: Learner) -> None:
     load_weights(learner, selected.weights(), str(selected.path))
 
 
-def _reopen(run: Run, folder: RunFolder) -> dict[str, Any]:
-    """The summary, less the last phase begun if that has more to do: more epochs, or a damaged checkpoint's again."""
-    summary = folder.summary()
-    for name in _begun(run, folder)[-1:]:
-        latest, experiment = folder.checkpoints(name).latest(), experiment_of(name)
-        progress = latest and latest.state["progress"]
-        if progress and progress["epoch"] != experiment.epochs and not experiment.criteria.met(progress["stopped"]):
-            summary["phases"].pop(name, None)
-    return summary
-
-
 def run_phases(request: Request, path: PathLike | None) -> dict[str, Any]:
     with terminable(), opened(request, path) as (run, context), ExitStack() as stack:
-        folder, engine, summary = context.folder, context.engine, _reopen(run, context.folder)
+        folder, engine, summary = context.folder, context.engine, reopen(run.phases, context.folder)
         engine.barrier()
         if engine.writes:
             if summary != folder.summary():

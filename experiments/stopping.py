@@ -1,13 +1,13 @@
 """Stop criteria: thresholds on the metrics that a phase logs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from ..data import UserError
 from .config.statements import suggest
 
 COUNTERS = ("epoch", "env_steps", "updates")
 EPISODE_GROUPS = ("dev", "train", "recent")  # all hold the task's metrics
-GROUPS = (*EPISODE_GROUPS, "learn", "data", "scenarios", "seconds")
+GROUPS = (*EPISODE_GROUPS, "critic", "learn", "data", "scenarios", "seconds")
 
 
 class Criteria:
@@ -21,7 +21,17 @@ class Criteria:
                 usual = [f"{group}/mean_{what}" for group in EPISODE_GROUPS for what in ("return", "length")]
                 raise self._unknown(name, [*COUNTERS, *usual], f", or another name under {', '.join(GROUPS)}")
 
-    def check_names(self, group: str, names: Iterable[str]) -> None:
+    def check_names(self, logged: Collection[str], has_task: bool) -> None:
+        """A misspelt name is refused as soon as its group has been logged: the task's own before any training."""
+        for group in GROUPS:
+            source = "dev" if group in EPISODE_GROUPS and has_task else group
+            names = [name.partition("/")[2] for name in logged if name.startswith((f"{source}/", f"{group}/"))]
+            if source != group:  # what only an evaluation works out, such as an interval, is not logged in training
+                names = [name for name in names if name == "episodes" or name.startswith(("mean_", "std_"))]
+            if set(names) - {"episodes", "evaluate"}:  # which are logged before the rest of their groups
+                self._check_group(group, names)
+
+    def _check_group(self, group: str, names: Iterable[str]) -> None:
         """Refuses a criterion of that group which has never been among its names."""
         known = [f"{group}/{name}" for name in names]
         for name in [name for name in self._unseen if name.startswith(f"{group}/")]:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import click
 
-PACKAGES = ["data", "encoders", "agent", "agent.language", "envs", "envs.pokemon", "envs.webshop", "experiments"]
+PACKAGES = ["data", "encoders", "agent", "agent.language", "envs", "experiments"]
+PACKAGES += [f"envs.{name}" for name in ("driving", "pokemon", "safety", "webshop")]
 
 
 def python_names():

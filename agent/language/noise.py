@@ -30,7 +30,10 @@ def allocate(sensitivity: Tensor, alpha: float, damping: float, low: float, high
 @gin.configurable
 @dataclass(eq=False)
 class ChannelNoise(nn.Module):
-    """Built as `noise(layers, channels)`. Its buffers are k, c, M and v. docs/language.md has the settings."""
+    """Adaptive random gains on a language model's feed-forward channels.
+
+    Built as `noise(layers, channels)`. Its buffers are k, c, M and v. docs/language.md has the settings.
+    """
 
     layers: int
     channels: int

@@ -19,7 +19,7 @@ MAX_BYTES = 2**21
 
 @gin.configurable
 class Vocabulary:
-    """`path` is a JSON object that numbers its words 0 to V - 1. None: all words of generations 1 to 4."""
+    """A battle's words. `path` is a JSON object that numbers them 0 to V - 1; None takes generations 1 to 4."""
 
     def __init__(self, path: str | None = None) -> None:
         self.path = path

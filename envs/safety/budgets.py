@@ -39,6 +39,8 @@ class AdaptiveBudget:
 @gin.configurable
 @dataclass
 class FixedBudget:
+    """The same allowance of cost per step for every scenario."""
+
     value: NonNegative = 0.05
 
     def __call__(self, verdict: Verdict) -> float:

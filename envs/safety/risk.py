@@ -71,6 +71,8 @@ class CostRisk:
 @gin.configurable
 @dataclass
 class FailureClassifier:
+    """Names how a drive went: the first mode that fits, from a collision down to a near miss."""
+
     enough_route: Fraction = 0.8
     near_miss_distance: Positive = 3.0
 

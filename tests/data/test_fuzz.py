@@ -8,7 +8,8 @@ import h5py
 import numpy as np
 import pytest
 
-from ginrl.data import OfflineDataset, UserError, describe, save_trajectory
+from ginrl.data import OfflineDataset, UserError, save_trajectory
+from ginrl.data.inspection import describe
 
 from . import builders as b
 

@@ -12,7 +12,8 @@ import pytest
 from pydantic import TypeAdapter
 from toy_battles import move, pokemon, replay, replay_name, state
 
-from ginrl.data import OfflineDataset, UserError, describe
+from ginrl.data import OfflineDataset, UserError
+from ginrl.data.inspection import describe
 from ginrl.data.pokemon import BattleReward, State, Vocabulary, battle_spaces, numbers, words
 from ginrl.data.readers import metamon
 

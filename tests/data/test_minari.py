@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, Tuple
 
-from ginrl.data import OfflineDataset, Spaces, UserError, describe
+from ginrl.data import OfflineDataset, Spaces, UserError
+from ginrl.data.inspection import describe
 
 from . import builders as b
 

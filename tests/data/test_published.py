@@ -4,7 +4,8 @@ import gymnasium
 import numpy as np
 import pytest
 
-from ginrl.data import Batch, OfflineDataset, Spaces, UserError, Window, describe
+from ginrl.data import Batch, OfflineDataset, Spaces, UserError, Window
+from ginrl.data.inspection import describe
 
 from . import builders as b
 
