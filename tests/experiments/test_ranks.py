@@ -6,7 +6,7 @@ import socket
 
 import pytest
 import torch
-from toy_ranks import learn, learn_language, learn_ppo
+from toy_ranks import learn, learn_language, learn_ppo, search_and_replay
 from toy_runs import TINY, differing, flags, python, records, stored
 
 from ginrl.data import UserError
@@ -72,6 +72,13 @@ def test_each_rank_collects_its_own_episodes_and_only_the_first_writes(ranks, ou
     assert ranks[0]["summary"] == ranks[1]["summary"] and ranks[0]["summary"]["train"]["dev"]["episodes"] == 3
     episodes = stored(out / "run/buffer/fifo")
     assert sum(map(len, episodes)) == 80 and len({t.scenario for t in episodes}) == len(episodes)
+
+
+def test_two_ranks_find_the_failures_that_one_finds_and_keep_one_penalty(ranks, out, tmp_path):
+    alone, found = search_and_replay(tmp_path)["search"]["scenarios"], "scenarios/failures.jsonl"
+    assert ranks[0]["safe"] == ranks[1]["safe"] and ranks[0]["safe"]["search"]["scenarios"] == alone
+    assert (out / "safe" / found).read_text() == (tmp_path / found).read_text()
+    assert alone["searched"] == 20 and alone["records"] and ranks[0]["safe"]["tune"]["scenarios"]["offset"]
 
 
 def test_the_command_resumes_on_two_ranks(out, tmp_path):

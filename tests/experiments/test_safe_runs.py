@@ -4,25 +4,13 @@ import shutil
 
 import numpy as np
 import pytest
-from toy_runs import TINY, TINY_PPO, column, flags, hold_metadrive, records, run, run_ppo, stored
+from toy_runs import COSTS, REPLAY, SEARCH, TINY, TINY_PPO, column, flags, hold_metadrive, records, run, run_ppo, stored
 
 from ginrl.data import Batch, Spaces, UserError, Window
 from ginrl.experiments import load_policy, train
 from ginrl.experiments.comparison import compare
 from ginrl.experiments.request import Request
 from ginrl.experiments.run import experiment_of, started
-
-COSTS = [
-    "GymTask.env_id = @Shortcut",
-    "Diagnosis.scorer_type = @CostRisk",
-    "Diagnosis.classifier_type = @CostClassifier",
-]
-SEARCH = [
-    "Experiment.scenarios_type = @FailureSearch",
-    "Experiment.train_scenarios_per_epoch = 10",
-    "Experiment.train_batches_per_epoch = 0",
-]
-REPLAY = ["Experiment.scenarios_type = @FailureReplay", "FailureSampler.fraction = 0.5"]
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from toy_envs import Cue
-from toy_runs import FARM, RELAY, TINY, TINY_PPO, run
+from toy_runs import COSTS, FARM, RELAY, REPLAY, SEARCH, TINY, TINY_PPO, run, run_ppo
 
 from ginrl.agent.policy import RandomPolicy
 from ginrl.data import Batch, Storage, Window
@@ -69,10 +69,17 @@ def learn_language(engine):
     return {**agent.state_dict(), "gains": agent.gains()}
 
 
+def search_and_replay(folder):
+    phases = ["Run.phases = ['search', 'tune']", *(f"search/{b}" for b in SEARCH), f"tune/{REPLAY[0]}", REPLAY[1]]
+    return run_ppo(folder, *COSTS, *phases, "Experiment.sample_actions = False", "Penalty.mode = 'feedback'")
+
+
 if __name__ == "__main__":
     out, engine, written = Path(sys.argv[1]), Engine(), []
     seen = learn(engine, slice(2 * engine.rank, 2 * engine.rank + 2), out, 50)
     seen |= {"ppo": learn_ppo(engine), "language": learn_language(engine)}
+
+    seen["safe"] = search_and_replay(out / "safe")
 
     def note_writes(event, arguments):
         writing = event == "open" and set(arguments[1] or "") & set("wax+")

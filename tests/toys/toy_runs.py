@@ -71,6 +71,17 @@ def stored(folder):
 
 TINY_PPO = Path(__file__).with_name("tiny_ppo.gin")
 RELAY = ["import toy_teams", "Experiment.task = @PettingZooTask()", "PettingZooTask.env_id = @Relay"]
+COSTS = [
+    "GymTask.env_id = @Shortcut",
+    "Diagnosis.scorer_type = @CostRisk",
+    "Diagnosis.classifier_type = @CostClassifier",
+]
+SEARCH = [
+    "Experiment.scenarios_type = @FailureSearch",
+    "Experiment.train_scenarios_per_epoch = 10",
+    "Experiment.train_batches_per_epoch = 0",
+]
+REPLAY = ["Experiment.scenarios_type = @FailureReplay", "FailureSampler.fraction = 0.5"]
 
 
 def run_ppo(folder, *bindings):
