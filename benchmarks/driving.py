@@ -27,7 +27,8 @@ def main() -> None:
 def overhead(scenarios: int) -> None:
     """CPU time of the collector and its worker over the bare simulator's, on the same episodes of the IDM driver.
 
-    The two take turns of 50 steps, so that the machine's changes of speed reach both.
+    The two take turns of 50 steps, so that the machine's changes of speed reach both. The bare simulator has ginrl's
+    shortcuts too, so that they hide none of the overhead.
     """
     task, ratios = MetaDriveTask(), []
     spaces = task.spaces()
@@ -40,7 +41,7 @@ def overhead(scenarios: int) -> None:
         for seed in task.splits["train"][: scenarios + 1]:
             episode, policy = FixedScenarios([Scenario(seed)]), RandomPolicy(spaces, 0)
             collector.run(policy, episode, 1)
-            env.sim.reset(seed=seed)
+            env.reset(seed=seed)
             env.sim.step([0.0, 0.0])
             ours = bare = total = 0
             while True:

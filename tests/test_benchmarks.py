@@ -1,14 +1,25 @@
 """The benchmarks compare like with like, and still run. Nothing here is timed."""
 
+import json
+import re
+import shutil
+from pathlib import Path
+
 import pytest
 import torch
+from click.testing import CliRunner
+from toy_runs import TINY_PPO, column
 
 from benchmarks.acting import CONTEXT, ROWS, stepping
 from benchmarks.gpu import gpu
+from benchmarks.learning.__main__ import main as learning
+from benchmarks.learning.figures import FIGURES, Figure
 from benchmarks.plain import PlainAgent
 from benchmarks.ppo import ours, theirs
 from benchmarks.workloads import CONTINUOUS, DISCRETE, SIZES, OneBatch, Size, make_agent, updating
+from ginrl.experiments.cli import cli
 from ginrl.experiments.engine import Engine
+from ginrl.experiments.request import Request
 
 TINY = Size(d_model=16, d_ff=16, heads=2, layers=1, d_head=8, windows=2, steps=20)
 
@@ -47,3 +58,26 @@ def test_both_sides_of_the_ppo_benchmark_report_a_first_rollout_s_return(monkeyp
     pytest.importorskip("stable_baselines3")
     monkeypatch.setattr("benchmarks.ppo.STEPS", 64)
     assert [ours(0, 1), theirs(0, 1)] == pytest.approx([21, 21], abs=6)  # a random policy's
+
+
+def test_a_figure_runs_what_it_needs_keeps_a_record_and_reports_a_miss(monkeypatch, tmp_path):
+    tiny = ["train", str(TINY_PPO)]
+    monkeypatch.setitem(FIGURES, "toy-base", Figure(tiny, seeds=(0,)))
+    monkeypatch.setitem(FIGURES, "toy", Figure([*tiny, "--init", "{needed}"], 99, needs="toy-base", seeds=(1,)))
+    first = CliRunner().invoke(learning, ["toy", "--out", str(tmp_path)])
+    assert first.exit_code == 1 and "MISSES the target of 99" in first.output
+    (phase,) = json.loads((tmp_path / "records/toy-seed1.json").read_text())["phases"].values()
+    assert phase["dev"] == pytest.approx(column(tmp_path / "toy-seed1", "dev/mean_return"), rel=1e-4)
+    assert phase["dev"][0] == max(column(tmp_path / "toy-base-seed0", "dev/mean_return"))
+    shutil.rmtree(tmp_path / "toy-seed1")
+    assert CliRunner().invoke(learning, ["toy", "--out", str(tmp_path)]).output == first.output
+    assert not (tmp_path / "toy-seed1").exists()
+
+
+def test_every_figure_in_the_docs_has_a_command_that_loads():
+    page = (Path(__file__).parents[1] / "docs/results.md").read_text()
+    assert set(re.findall(r"^\| `([a-z0-9-]+)`", page, re.MULTILINE)) <= FIGURES.keys()
+    for command, *words in (figure.words for figure in FIGURES.values()):
+        if command == "train":
+            given = cli.commands["train"].make_context("train", words).params
+            assert Request(given["configs"], given["bindings"]).load().flat()

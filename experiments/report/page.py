@@ -33,12 +33,16 @@ def data_return(run: Result, history: History) -> float | None:
     return next(iter([*offline, *scripted]), None)
 
 
-def differences(arms: Sequence[Arm]) -> dict[str, list[str]]:
-    """Setting -> its values in each arm, for those that are not the same in all runs."""
+def differences(arms: Sequence[Arm]) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """Setting -> its values in each arm: those on which runs disagree, and those that some runs merely lack."""
     runs = [[_facts(run) for run in arm.runs.values()] for arm in arms]
     names = sorted({name for arm in runs for facts in arm for name in facts} - {"Run.seed"})
     rows = {name: [dict.fromkeys(facts.get(name, "") for facts in arm) for arm in runs] for name in names}
-    return {name: ["\n".join(values) for values in row] for name, row in rows.items() if len(set().union(*row)) > 1}
+    disputed, lacked = {}, {}
+    for name, row in rows.items():
+        if len(values := set().union(*row)) > 1:
+            (disputed if len(values - {""}) > 1 else lacked)[name] = ["\n".join(each) for each in row]
+    return disputed, lacked
 
 
 def _facts(run: Result) -> dict[str, str]:

@@ -64,17 +64,19 @@ def curves(
         by_steps = any(run.collects(phase) for arm in arms for run in arm.seeds)
         axes.set_xlabel("environment steps" if by_steps else "updates")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
         for arm in arms:
             for name, style in styles.items():
                 seeds = [curve for run in arm.seeds if len((curve := run.curve(phase, name, by_steps)).x)]
                 for curve in seeds:
-                    dots = "." if len(curve.x) <= 30 else ""
-                    axes.plot(*curve, style + dots, color=arm.colour, linewidth=0.8, markersize=3, alpha=0.5)
+                    axes.plot(*curve, color=arm.colour, linestyle=style, linewidth=0.8, alpha=0.5)
                 if seeds:
-                    axes.plot(*mean_curve(seeds), style, color=arm.colour, linewidth=2)
+                    mean = mean_curve(seeds)
+                    dots = "." if len(mean.x) <= 30 else ""
+                    axes.plot(*mean, color=arm.colour, linestyle=style, linewidth=2, marker=dots)
             if with_data and arm.data_return is not None:
                 axes.axhline(arm.data_return, color=arm.colour if len(levels) > 1 else "black", linestyle=":")
+        axes.set_xlim(-0.03 * (end := max(axes.dataLim.x1, 1)), 1.03 * end)
     keys = {name: style for name, style in styles.items() if len(styles) > 1}
     keys |= {"the data": ":"} if levels else {}
     if keys:

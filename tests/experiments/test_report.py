@@ -31,7 +31,7 @@ class Page(HTMLParser):
             kind, _, content = dict(attrs)["src"].partition(",")
             assert kind == "data:image/svg+xml;base64"
             self.images[dict(attrs)["alt"]] = ElementTree.fromstring(base64.b64decode(content))
-        elif tag in ("tr", "h2"):
+        elif tag in ("tr", "h2", "summary"):
             self.rows.append([])
         elif tag in ("td", "th"):
             self.rows[-1].append("")
