@@ -8,7 +8,7 @@ from ..data.ranges import BelowOne, Positive
 from ..encoders.moments import RunningMoments
 
 
-@gin.configurable(denylist=["enabled"])
+@gin.configurable(denylist=["enabled"])  # pyright: ignore[reportCallIssue]
 class PopArtLayer(RunningMoments):
     """A critic's output q means w q + b in normalised units. All tensors end in the discount dimension G."""
 

@@ -18,7 +18,7 @@ Backend = Literal["auto", "flash_attn", "torch_varlen", "sdpa"]
 Reach = Annotated[int, Ge(-1)]
 
 
-@gin.configurable(denylist=["dropout"])
+@gin.configurable(denylist=["dropout"])  # pyright: ignore[reportCallIssue]
 class VanillaAttention(nn.Module):
     """The plain formula, which every faster path is tested against.
 
@@ -49,7 +49,7 @@ class VanillaAttention(nn.Module):
         return causal if self.reach < 0 else causal.triu(-self.reach)
 
 
-@gin.configurable(denylist=["dropout"])
+@gin.configurable(denylist=["dropout"])  # pyright: ignore[reportCallIssue]
 class FlashAttention(VanillaAttention):
     """Attention by a fused kernel.
 

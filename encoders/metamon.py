@@ -30,7 +30,7 @@ def symlog(x: Tensor) -> Tensor:
 
 
 # The parts keep Metamon's gin names. Their sizes come from MetamonTstepEncoder, so a binding could not change them.
-@gin.configurable(denylist=["n_known", "d_model"])
+@gin.configurable(denylist=["n_known", "d_model"])  # pyright: ignore[reportCallIssue]
 class TokenEmbedding(nn.Module):
     """Row 0 stands for every unknown word."""
 
@@ -43,7 +43,7 @@ class TokenEmbedding(nn.Module):
         return self.table(tokens - UNKNOWN)
 
 
-@gin.configurable(denylist=["d_model", "d_numbers"])
+@gin.configurable(denylist=["d_model", "d_numbers"])  # pyright: ignore[reportCallIssue]
 class MultiModalEmbedding(nn.Module):
     """Puts words and numbers into one sequence; the numbers become `numerical_tokens` vectors."""
 
@@ -79,7 +79,7 @@ class Block(nn.Module):
         return x + self.dropout(self.ff2(self.dropout(F.leaky_relu(self.ff1(self.norm2(x))))))
 
 
-@gin.configurable(denylist=["length", "d_model", "n_layers", "n_heads", "scratch_tokens", "dropout"])
+@gin.configurable(denylist=["length", "d_model", "n_layers", "n_heads", "scratch_tokens", "dropout"])  # pyright: ignore[reportCallIssue]
 class TimestepTransformer(nn.Module):
     """Appends `scratch_tokens` blank positions to a turn, and returns what they hold after the blocks."""
 
@@ -103,7 +103,7 @@ class TimestepTransformer(nn.Module):
         return self.norm(x).flatten(1)
 
 
-@gin.configurable(denylist=["n_known", "n_words", "d_numbers", "d_model", "n_layers", "n_heads", "scratch_tokens"])
+@gin.configurable(denylist=["n_known", "n_words", "d_numbers", "d_model", "n_layers", "n_heads", "scratch_tokens"])  # pyright: ignore[reportCallIssue]
 class TransformerTurnEmbedding(nn.Module):
     """`dropout` is that of the blocks."""
 

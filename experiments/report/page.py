@@ -4,7 +4,6 @@ import base64
 import json
 import os
 from collections.abc import Iterator, Sequence
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,7 @@ from . import plots
 from .history import History
 
 RETURN = "mean_return"
+TEMPLATE = Path(__file__).with_name("template.html")
 
 
 def data_return(run: Result, history: History) -> float | None:
@@ -109,7 +109,7 @@ def write_report(runs: Sequence[str | os.PathLike[str]], out: Path, metrics: Seq
     with matplotlib.style.context(["default", plots.STYLE]):
         for section, description, figure in _figures(drawn, phases, metrics):
             images.setdefault(section, []).append((description, base64.b64encode(plots.to_svg(figure)).decode()))
-    template = jinja2.Template((files(__package__) / "template.html").read_text(encoding="utf-8"), autoescape=True)
+    template = jinja2.Template(TEMPLATE.read_text(encoding="utf-8"), autoescape=True)
     rows = [(arm, each, list(_scores(arm, metrics[0]))) for arm, each in zip(arms, drawn, strict=True)]
     page = template.render(arms=rows, metric=metrics[0], images=images, differences=differences(arms))
     out.parent.mkdir(parents=True, exist_ok=True)
