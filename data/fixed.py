@@ -88,7 +88,7 @@ class FixedDataset(Dataset):
         return {
             "offline_episodes": tally.episodes,
             "offline_steps": tally.steps,
-            "offline_mean_return": tally.mean_return,
+            "offline_mean_return": tally.played_return,
         }
 
     def __str__(self) -> str:

@@ -22,6 +22,7 @@ class Tally:
         self.total_reward = 0.0
         self.formats: set[str] = set()
         self.endings = {"terminated": 0, "truncated": 0, "fragment": 0}
+        self._begun, self._team_games = 0, set[tuple[int | None, int | None]]()
 
     def add(self, record: Record) -> None:
         t = record.trajectory
@@ -31,10 +32,19 @@ class Tally:
         self.total_reward += record.total_reward
         self.formats.add(record.format)
         self.endings["terminated" if t.terminated else "truncated" if t.truncated else "fragment"] += 1
+        if t.agent is not None and t.episode is not None:
+            self._team_games.add((t.scenario, t.episode))
+        else:
+            self._begun += t.first_step == 0
 
     @property
     def mean_return(self) -> float:
         return self.total_reward / self.episodes
+
+    @property
+    def played_return(self) -> float:
+        """As an evaluation would count it: an episode's pieces, and a team's members, are summed."""
+        return self.total_reward / (self._begun + len(self._team_games) or self.episodes)
 
 
 class Survey(Tally):

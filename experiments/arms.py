@@ -1,5 +1,6 @@
 """Runs, grouped into arms that differ only in their seeds, and what makes comparing arms unfair."""
 
+import itertools
 import os
 import re
 from collections import Counter
@@ -117,16 +118,22 @@ class Arm:
     base: bool = False  # the other runs started from it, so it is no rival
 
 
-def arms_of(paths: Sequence[str | os.PathLike[str]]) -> list[Arm]:
+def arms_of(paths: Sequence[str | os.PathLike[str]], twins: bool = False) -> list[Arm]:
+    """With `twins`, a second run of an arm's seed starts another arm, where it would be refused."""
     results = list({result.path: result for result in map(Result.read, paths)}.values())
     # Each seed of an arm may have its own base. But where one seed has several, the bases are what is compared.
     starts = Counter((result.method, result.seed) for result in results)
     by_base = {method for (method, _), count in starts.items() if count > 1}
-    groups: dict[tuple[str, str | None], dict[int, Result]] = {}
+    groups: dict[tuple[str, str | None, int], dict[int, Result]] = {}
     for result in results:
         key = (result.method, result.init if result.method in by_base else None)
-        if (twin := groups.setdefault(key, {}).setdefault(result.seed, result)) is not result:
-            raise UserError(f"{twin.path} and {result.path} have the same settings and seed. Name only one of them.")
+        for repeat in itertools.count():
+            if (twin := groups.setdefault((*key, repeat), {}).setdefault(result.seed, result)) is result:
+                break
+            if not twins:
+                raise UserError(
+                    f"{twin.path} and {result.path} have the same settings and seed. Name only one of them."
+                )
     bases = {result.path for result in results if any(map(result.gave_rise_to, results))}
     arms = [
         Arm(_name(runs), dict(sorted(runs.items())), all(run.path in bases for run in runs.values()))

@@ -1,7 +1,8 @@
 """d3rlpy (Seno and Imai, JMLR 2022), offline and then online, judged as ginrl judges itself. Prints one JSON line.
 
 It runs in an environment of its own, without ginrl. The algorithms have d3rlpy's defaults, with standardised
-observations, actions scaled to their bounds, and for IQL the reward scaling of d3rlpy's own reproduction.
+observations, actions scaled to their bounds, and for IQL the reward scaling of d3rlpy's own reproduction. Discrete
+CQL's defaults are Atari's, under which its target would not move in a phase, so it has a faster rate and target.
 """
 
 import json
@@ -38,7 +39,9 @@ def build(name: str, env: gym.Env) -> tuple[Any, Any]:
     """The algorithm, and its explorer."""
     scalers: dict[str, Any] = {"observation_scaler": preprocessing.StandardObservationScaler()}
     if name == "cql":
-        return algos.DiscreteCQLConfig(**scalers).create(), algos.ConstantEpsilonGreedy(0.05)
+        return algos.DiscreteCQLConfig(
+            learning_rate=3e-4, target_update_interval=100, **scalers
+        ).create(), algos.ConstantEpsilonGreedy(0.05)
     scalers["action_scaler"] = preprocessing.MinMaxActionScaler(env.action_space.low, env.action_space.high)
     if name == "td3bc":
         return algos.TD3PlusBCConfig(**scalers).create(), algos.NormalNoise(std=0.1)

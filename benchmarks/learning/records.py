@@ -66,7 +66,10 @@ class Records:
             record = self._measure(FIGURES[name], seed, self.folder(name, seed))
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(json.dumps(json.loads(json.dumps(record), parse_float=_rounded)) + "\n")
-        return json.loads(path.read_text())
+        record = json.loads(path.read_text())
+        if record["command"] != shlex.join([*FIGURES[name].words, "--seed", str(seed)]):
+            raise click.ClickException(f"{path} is of another command. Remove it and its run, or give another --out.")
+        return record
 
     def _measure(self, figure: Figure, seed: int, folder: Path) -> Record:
         needed = None

@@ -4,6 +4,7 @@ import importlib.util
 import logging
 import math
 import sys
+import weakref
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -70,8 +71,8 @@ def lighten_traffic(sim: Any) -> None:
     MetaDrive works out waypoints, contacts and fuel for each of them at every step. Their policy reads only the lane.
     """
     for car in sim.engine.traffic_manager.spawned_objects.values():
-        car.after_step = partial(car.navigation.update_localization, car)
-        car.navigation._get_info_for_checkpoint = lambda **_: (0.0, 0.0, None)
+        car.after_step = partial(car.navigation.update_localization, weakref.proxy(car))
+        car.navigation._get_info_for_checkpoint = lambda **_: (0.0, 0.0, (0.0, 0.0))
 
 
 class Expert:

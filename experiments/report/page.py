@@ -48,7 +48,8 @@ def differences(arms: Sequence[Arm]) -> tuple[dict[str, list[str]], dict[str, li
 def _facts(run: Result) -> dict[str, str]:
     record = run.record
     facts = record["settings"] | {f"version of {name}": version for name, version in record["versions"].items()}
-    facts |= {name: record.get(name) for name in ("git_commit", "device", "ranks")}
+    facts |= {name: record.get(name) for name in ("git_commit", "device", "ranks", "task_files")}
+    facts |= {"digest of the --init weights": (run.init or "none")[:12], "resumes": len(record["resumes"])}
     facts["digests of the data"] = sorted(digest[:12] for digest in record["data"].values())
     return {name: v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for name, v in facts.items()}
 
@@ -94,7 +95,7 @@ def _figures(
 def write_report(runs: Sequence[str | os.PathLike[str]], out: Path, metrics: Sequence[str] = ()) -> None:
     if out.suffix.lower() != ".html":
         raise UserError(f"The report is a web page, so --out must end in .html, and {out} does not.")
-    arms, drawn = arms_of(runs), list[plots.Drawn]()
+    arms, drawn = arms_of(runs, twins=True), list[plots.Drawn]()
     for arm, colour in zip(arms, plots.colours(len(arms)), strict=True):
         seeds = [History(run.path) for run in arm.runs.values()]
         levels = [level for level in map(data_return, arm.runs.values(), seeds) if level is not None]

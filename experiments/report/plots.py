@@ -34,6 +34,9 @@ class Drawn:
     seeds: list[History]
     data_return: float | None
 
+    def reached(self, phase: str) -> list[History]:
+        return [run for run in self.seeds if phase in run.phases]
+
 
 def colours(count: int) -> list[str]:
     shades = mpl.colormaps["tab10"](range(count)) if count <= 10 else mpl.colormaps["turbo"](np.linspace(0, 1, count))
@@ -61,7 +64,7 @@ def curves(
     figure = _figure()
     levels = {arm.data_return for arm in arms if with_data and arm.data_return is not None}
     for phase, axes in _panels(figure, phases, label):
-        by_steps = any(run.collects(phase) for arm in arms for run in arm.seeds)
+        by_steps = all(any(run.collects(phase) for run in arm.seeds) for arm in arms if arm.reached(phase))
         axes.set_xlabel("environment steps" if by_steps else "updates")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
@@ -90,7 +93,8 @@ def time_spent(arms: Sequence[Drawn], phases: Sequence[str]) -> Figure:
     for phase, axes in _panels(figure, phases, "seconds"):
         places, below = np.arange(1, len(arms) + 1), np.zeros(len(arms))
         for activity, shade in ACTIVITIES.items():
-            sums = [np.mean([run.values(phase, f"seconds/{activity}").sum() for run in arm.seeds]) for arm in arms]
+            name = f"seconds/{activity}"
+            sums = [np.mean([run.values(phase, name).sum() for run in arm.reached(phase)] or [0]) for arm in arms]
             axes.bar(places, sums, 0.6, below, color=shade, label=activity)
             below = below + sums
         axes.set(xticks=places, xlim=(0.2, len(arms) + 0.8), xlabel="arm")

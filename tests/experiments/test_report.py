@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from toy_runs import NO_ENVIRONMENT, PHASES, column, run, run_ppo
+from toy_runs import NO_ENVIRONMENT, PHASES, RELAY, column, run, run_ppo
 
 from ginrl.experiments.arms import Result
 from ginrl.experiments.report import plots
@@ -81,6 +81,29 @@ def test_the_figures_draw_what_was_logged(runs):
     spent = [sum(x.get(f"seconds/{kind}", 0) for x in lines if x["phase"] == "second") for kind in plots.ACTIVITIES]
     bars = plots.time_spent(arms, ["second"]).axes[0].patches
     assert [bar.get_height() for bar in bars] == pytest.approx(spent) and min(spent) > 0
+
+
+def test_an_arm_that_collects_nothing_keeps_its_curve_and_twins_are_told_apart(runs, tmp_path, ginrl):
+    run(tmp_path / "online")
+    run(
+        tmp_path / "offline", "Experiment.train_timesteps_per_epoch = 0", f"OfflineDataset.path = '{runs}/other/buffer'"
+    )
+    arms = [plots.Drawn("#123456", [History(tmp_path / name)], None) for name in ("online", "offline")]
+    (axes,) = plots.curves(arms, ["train"], "", {"dev/mean_return": "-"}).axes
+    assert axes.get_xlabel() == "updates" and {tuple(line.get_xdata()) for line in axes.lines} == {(0, 2, 4)}
+
+    run(tmp_path / "patient", "Experiment.env_timeout = 900.0")
+    ginrl("report", tmp_path / "online", tmp_path / "patient", "--out", tmp_path / "report.html")
+    assert ["Experiment.env_timeout", "300.0", "900.0"] in Page(tmp_path / "report.html").rows
+
+
+@pytest.mark.parametrize("task", [["Experiment.traj_save_len = 2"], RELAY], ids=["pieces", "team"])
+def test_the_data_s_return_is_that_of_whole_episodes(tmp_path, task):
+    whole = ["Experiment.train_scenarios_per_epoch = 3", "Experiment.stagger_traj_file_lengths = False", *task]
+    played = run(tmp_path / "source", "import toy_teams", *whole)["train"]["train"]
+    offline = run(tmp_path / "run", *task, f"OfflineDataset.path = '{tmp_path}/source/buffer'")["train"]["data"]
+    assert offline["offline_episodes"] > played["episodes"] == 6
+    assert offline["offline_mean_return"] == pytest.approx(played["mean_return"]) != 0
 
 
 def test_the_mean_goes_only_as_far_as_every_seed():
