@@ -2,6 +2,7 @@
 
 import os
 import statistics
+import sys
 import time
 from contextlib import closing
 
@@ -24,16 +25,22 @@ def main() -> None:
 
 @main.command()
 @click.option("--scenarios", type=click.IntRange(1), default=10, show_default=True)
-def overhead(scenarios: int) -> None:
+@click.option("--stock", is_flag=True, help="Give the bare simulator none of ginrl's shortcuts.")
+def overhead(scenarios: int, stock: bool) -> None:
     """CPU time of the collector and its worker over the bare simulator's, on the same episodes of the IDM driver.
 
-    The two take turns of 50 steps, so that the machine's changes of speed reach both. The bare simulator has ginrl's
-    shortcuts too, so that they hide none of the overhead.
+    The two take turns of 50 steps, so that the machine's changes of speed reach both.
     """
     task, ratios = MetaDriveTask(), []
     spaces = task.spaces()
     with closing(AsyncPool(task, "train", "idm", spaces, 1, 1)) as pool, closing(task.make("train", "idm")) as env:
         collector, worker = Collector(pool, spaces, task.name, lambda: np.inf), pool.workers[0].process.pid
+
+        if stock:
+            lanes, originals = (
+                sys.modules[f"metadrive.{name}"] for name in ("component.lane.circular_lane", "utils.math")
+            )
+            vars(lanes)["wrap_to_pi"] = originals.wrap_to_pi
 
         def spent() -> float:
             return time.process_time() + sum(psutil.Process(worker).cpu_times()[:2])
@@ -41,7 +48,7 @@ def overhead(scenarios: int) -> None:
         for seed in task.splits["train"][: scenarios + 1]:
             episode, policy = FixedScenarios([Scenario(seed)]), RandomPolicy(spaces, 0)
             collector.run(policy, episode, 1)
-            env.reset(seed=seed)
+            (env.sim if stock else env).reset(seed=seed)
             env.sim.step([0.0, 0.0])
             ours = bare = total = 0
             while True:
