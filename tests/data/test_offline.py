@@ -14,10 +14,9 @@ from ginrl.data import (
     Spaces,
     Trajectory,
     UserError,
-    convert,
-    describe,
     save_trajectory,
 )
+from ginrl.data.inspection import convert, describe
 
 from . import builders as b
 from .builders import CHOICE, TORQUE, assert_same, batch, held, opened

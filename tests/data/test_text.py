@@ -13,10 +13,9 @@ from ginrl.data import (
     Storage,
     Trajectory,
     UserError,
-    convert,
-    describe,
     save_trajectory,
 )
+from ginrl.data.inspection import convert, describe
 from ginrl.data.spill import DiskRows
 
 SPACES = Spaces(Dict(page=FreeText(), goal=Text(9, charset="abc")), FreeText())
