@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from typing import Literal
 
 import pytest
+from toy_runs import python
 
 from ginrl.data.ranges import Count, Fraction, PositiveInt, Rate
 from ginrl.encoders import VanillaAttention
@@ -22,7 +23,10 @@ def reference():
 
 
 def test_the_page_is_up_to_date(reference):
-    stale = reference.PAGE.read_text(encoding="utf-8") != reference.page()
+    # In a process of its own, where no other test has registered anything with gin.
+    fresh = python("-c", f"import runpy; print(runpy.run_path({str(ROOT / 'scripts/reference')!r})['page'](), end='')")
+    assert fresh.returncode == 0, fresh.stderr
+    stale = reference.PAGE.read_text(encoding="utf-8") != fresh.stdout
     assert not stale, "docs/reference.md is stale. With .venv activated, run: scripts/reference"
 
 

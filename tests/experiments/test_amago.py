@@ -71,7 +71,7 @@ def test_outputs_match(shared, runs, name):
     with imported(shared, runs, name) as (agent, batch, expected), torch.no_grad():
         agent.eval()
         close(agent.tstep_encoder(batch.observations, batch.rl2), expected["eval_tstep"])
-        states = agent.encode(batch)
+        states = agent.encode(batch, batch.lengths)
         close(states, expected["eval_state"])
         if name == "cartpole":
             close(agent.actor(states).probabilities, expected["eval_probs"])

@@ -50,7 +50,7 @@ def test_cached_acting_equals_a_full_pass(tmp_path):
     assert {len(t) for t in rollout.trajectories} == {3, 5, 8, 13}
     batch = packed(rollout.trajectories, collector.spaces)
     with torch.no_grad():
-        full = agent.actor(agent.encode(batch)[batch.rows], None).probabilities[:, -1, 0].numpy()
+        full = agent.actor(agent.encode(batch, batch.lengths)[batch.rows], None).probabilities[:, -1, 0].numpy()
     # Episodes end in the order of their last step, and of their slots within one.
     acted, open_episodes, lengths = [], {}, iter(len(t) for t in sorted(rollout.trajectories, key=lambda t: t.scenario))
     for slots, decision in policy.calls:
@@ -110,7 +110,7 @@ def test_the_offline_and_online_paths_give_the_same_batches_and_targets(tmp_path
     for dataset in (offline, experiment.data.datasets[1]):
         batch = Batch.pack(dataset.sample(np.random.default_rng(0), 16, Sampling(4)), spaces).map(torch.as_tensor)
         torch.manual_seed(0)
-        targets = agent.targets(batch, agent.encode(batch))
+        targets = agent.targets(batch, agent.encode(batch, batch.lengths))
         results.append([batch.observations, batch.rl2, batch.time, batch.terminated, batch.lengths, targets])
     torch.testing.assert_close(*results, rtol=0, atol=0)
     assert batch.terminated.any() and set(batch.rewards.tolist()) == {0, 1}

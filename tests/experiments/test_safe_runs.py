@@ -91,7 +91,7 @@ def test_a_penalty_on_a_task_without_costs_is_refused(tmp_path):
         run_ppo(tmp_path, *COSTS[1:], REPLAY[0], "FailureSampler.fraction = 0.0")
 
 
-@pytest.mark.parametrize("size, steps", [("driving", 49_920), ("driving_study", 300_288)])
+@pytest.mark.parametrize("size, steps", [("driving", 50_000), ("driving_study", 300_288)])
 def test_the_shipped_arms_differ_in_method_alone_and_the_search_covers_their_scenarios(size, steps):
     def built(name, phase):
         with started(config := Request([f"{size}_{name}"]).load()):
