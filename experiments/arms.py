@@ -86,7 +86,8 @@ class Result:
         lengths = [(name, self.setting(name, "Experiment.epochs")) for name in earlier]
         method = tuple(self.phase.get("method", ()))
         of_task = {key: value for key, value in effective.items() if not key.startswith(method)}
-        task = {key: of_task[key] for key in starting(*EPISODES, *_task_parts(of_task)) if key in of_task}
+        parts = (*EPISODES, *_task_parts(of_task))
+        task = {key: value for key, value in of_task.items() if key.startswith(parts)}
         return {
             "base checkpoint": {"the --init weights": self.init, "earlier phases": lengths, **before},
             "optimiser": starting(*OPTIMISER),

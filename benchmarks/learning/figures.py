@@ -16,6 +16,9 @@ class Figure:
     seeds: tuple[int, ...] = (0, 1, 2)
     needs: str | None = None
 
+    def command(self, seed: int) -> list[str]:
+        return [*self.words, "--seed", str(seed)]
+
 
 def flags(*bindings: str) -> list[str]:
     return [word for binding in bindings for word in ("-b", binding)]

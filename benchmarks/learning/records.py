@@ -67,7 +67,7 @@ class Records:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(json.dumps(json.loads(json.dumps(record), parse_float=_rounded)) + "\n")
         record = json.loads(path.read_text())
-        if record["command"] != shlex.join([*FIGURES[name].words, "--seed", str(seed)]):
+        if record["command"] != shlex.join(FIGURES[name].command(seed)):
             raise click.ClickException(f"{path} is of another command. Remove it and its run, or give another --out.")
         return record
 
@@ -77,7 +77,7 @@ class Records:
             source = (figure.needs, seed if len(FIGURES[figure.needs].seeds) > 1 else 0)
             self.get(*source)
             needed = self.folder(*source)
-        shown = [*figure.words, "--seed", str(seed)]
+        shown = figure.command(seed)
         words = [word.replace("{data}", str(self.data)).replace("{needed}", str(needed)) for word in shown]
         ginrl, resumed = [sys.executable, "-m", "ginrl.experiments", *words], folder.exists()
         if words[0] == "train":

@@ -5,7 +5,6 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import matplotlib.style
@@ -69,10 +68,10 @@ def _scores(arm: Arm, metric: str) -> Iterator[list[str]]:
     """A row for each phase: the seeds that have finished it, and their selected checkpoints' scores."""
     for phase in next(iter(arm.runs.values())).record["phases"]:
         done = {seed: run.phases[phase] for seed, run in arm.runs.items() if phase in run.phases}
-        splits = [[summary.get(split, {}).get(metric) for summary in done.values()] for split in ("dev", "heldout")]
-        figures: list[Any] = [values and None not in values and interval(values) for values in splits]
-        each = ", ".join(f"{value:.4g}" for value in splits[1]) if figures[1] else "-"
-        yield [phase, ", ".join(map(str, done)) or "unfinished", *(cell(figure or None) for figure in figures), each]
+        dev, heldout = ([each.get(split, {}).get(metric) for each in done.values()] for split in ("dev", "heldout"))
+        means = [interval(values) if values and None not in values else None for values in (dev, heldout)]
+        by_seed = ", ".join(f"{value:.4g}" for value in heldout) if means[1] else "-"
+        yield [phase, ", ".join(map(str, done)) or "unfinished", *map(cell, means), by_seed]
 
 
 def _figures(
