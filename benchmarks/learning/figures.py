@@ -62,8 +62,18 @@ def driving(arm: str) -> Figure:
     return Figure(["train", f"driving_{arm}", "--init", "{needed}"], metric="mean_ses", needs="driving-base")
 
 
-HOPPER_MEDIUM = flags("Experiment.epochs = 200", "Experiment.stop = {'recent/mean_return': 1000}", "PPO.gamma = 0.99")
-HOPPER_MEDIUM += flags("Experiment.learning_rate = 5e-4", "Experiment.select = 'last'")
+# Stopped at about a third of an expert's return, as D4RL's "medium" policies are.
+HOPPER_MEDIUM = flags(
+    "Experiment.stop = {'dev/mean_return': 1200}",
+    "Experiment.select = 'last'",
+    "Experiment.epochs = 200",
+    "Experiment.val_interval = 5",
+    "Experiment.learning_rate = 1e-3",
+    "Experiment.env_mode = 'sync'",
+    "PPO.gamma = 0.99",
+    "PPO.gae_lambda = 0.95",
+    "PPO.log_std_init = -1.0",
+)
 
 FIGURES = {
     "quickstart": Figure(["train", "quickstart"], 475),
