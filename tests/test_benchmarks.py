@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -72,6 +73,32 @@ def test_a_figure_runs_what_it_needs_keeps_a_record_and_reports_a_miss(monkeypat
     shutil.rmtree(tmp_path / "toy-seed1")
     assert CliRunner().invoke(learning, ["toy", "--out", str(tmp_path)]).output == first.output
     assert not (tmp_path / "toy-seed1").exists()
+
+
+@pytest.mark.parametrize(
+    ("lowest", "peer", "said", "code"),
+    [
+        (-250, -150, "mean -150, the best peer's -150; deepest dip 5.0%\n", 0),
+        (-400, -150, "deepest dip 20.0%; MISSES the dip's limit of 10%\n", 1),
+        (-200, -149, "the best peer's -149; deepest dip 0.0%; MISSES the best peer's return\n", 1),
+    ],
+)
+def test_a_figure_is_held_to_its_best_peer_s_mean_and_to_its_deepest_dip(tmp_path, lowest, peer, said, code):
+    scores = {  # for each seed, heldout and then dev
+        "pendulum": [(-140, -200, -140), (-160, -200, lowest, -160), (-150, -200, -150)],
+        "pendulum-d3rlpy-iql": [(peer, -200)] * 3,
+        "pendulum-d3rlpy-td3bc": [(-100, -200), (-200, -200), (-200, -200)],
+        "pendulum-random": [(-1300, -1200)],
+    }
+    (tmp_path / "records").mkdir()
+    for name, seeds in scores.items():
+        for seed, (heldout, *dev) in enumerate(seeds):
+            phases = {"finetune": {"heldout": {"mean_return": heldout}, "dev": dev}}
+            record = {"command": shlex.join(FIGURES[name].command(seed)), "phases": phases}
+            (tmp_path / f"records/{name}-seed{seed}.json").write_text(json.dumps(record))
+    folders = [word for flag in ("--out", "--data", "--d3rlpy") for word in (flag, str(tmp_path))]
+    result = CliRunner().invoke(learning, [*scores, *folders])
+    assert result.output.endswith(said) and result.exit_code == code
 
 
 def test_every_figure_in_the_docs_has_a_command_that_loads():

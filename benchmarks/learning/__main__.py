@@ -4,31 +4,11 @@ from pathlib import Path
 
 import click
 
-from .figures import FIGURES, Figure
-from .records import Record, Records
+from .figures import FIGURES
+from .records import Records
+from .verdicts import comparison, describe, misses
 
 FOLDER = click.Path(exists=True, path_type=Path)
-
-
-def misses(figure: Figure, record: Record) -> list[str]:
-    scores = [phase["heldout"][figure.metric] for phase in record.get("phases", {}).values() if "heldout" in phase]
-    checks = {
-        f"the target of {figure.target}": figure.target is not None and scores[-1] < figure.target,
-        f"the lift of {figure.lift}": figure.lift is not None and scores[-1] - scores[0] < figure.lift,
-        f"the limit of {figure.cpu_limit} s": figure.cpu_limit and record.get("cpu_seconds", 0) > figure.cpu_limit,
-    }
-    return [what for what, missed in checks.items() if missed]
-
-
-def describe(figure: Figure, record: Record) -> str:
-    parts = [
-        f"{name} {phase['heldout'][figure.metric]:.4g} (dev from {phase['dev'][0]:.4g}, lowest {min(phase['dev']):.4g})"
-        for name, phase in record.get("phases", {}).items()
-        if "heldout" in phase
-    ]
-    parts += [f"{record['collected'][figure.metric]:.4g}"] if "collected" in record else []
-    parts += [f"{record['cpu_seconds']} CPU seconds"] if "cpu_seconds" in record else []
-    return "; ".join([*parts, *(f"MISSES {what}" for what in misses(figure, record))])
 
 
 @click.command(epilog=f"The figures: {', '.join(FIGURES)}.")
@@ -40,7 +20,8 @@ def describe(figure: Figure, record: Record) -> str:
 def main(patterns: tuple[str, ...], seeds: tuple[int, ...], out: Path, data: Path | None, peer: Path | None) -> None:
     """Repeats the figures that match PATTERNS, such as 'driving*', or all. Exits 1 if one misses its target.
 
-    Each seed leaves a run in OUT and a record in OUT/records. What has a record is not run again.
+    Each seed leaves a run in OUT and a record in OUT/records. What has a record is not run again. A figure is
+    compared with its peers when they and its random policy are named too, as by 'hopper*'.
     """
     for pattern in patterns:
         if not any(fnmatchcase(name, pattern) for name in FIGURES):
@@ -53,12 +34,20 @@ def main(patterns: tuple[str, ...], seeds: tuple[int, ...], out: Path, data: Pat
         if peer is None and words[0] == "d3rlpy":
             raise click.UsageError(f"{name} needs d3rlpy's own environment: give --d3rlpy, or name other figures.")
     records, missed = Records(out, data, peer and peer / "bin/python"), False
+    found = {name: [] for name in names}
     for name in names:
         figure = FIGURES[name]
         for seed in seeds or figure.seeds:
             record = records.get(name, seed)
+            found[name].append(record)
             missed |= bool(misses(figure, record))
             click.echo(f"{name}, seed {seed}: {describe(figure, record)}")
+    for name in names:
+        peers, random = FIGURES[name].peers, f"{name}-random"
+        if peers and {*peers, random} <= found.keys():
+            line, behind = comparison(found[name], [found[peer] for peer in peers], found[random][0])
+            missed |= behind
+            click.echo(f"{name}: {line}")
     sys.exit(missed)
 
 

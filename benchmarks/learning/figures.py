@@ -15,6 +15,7 @@ class Figure:
     metric: str = "mean_return"
     seeds: tuple[int, ...] = (0, 1, 2)
     needs: str | None = None
+    peers: tuple[str, ...] = ()  # figures whose mean it should reach
 
     def command(self, seed: int) -> list[str]:
         return [*self.words, "--seed", str(seed)]
@@ -36,12 +37,13 @@ def beside_peers(
 ) -> dict[str, Figure]:
     """Offline then online, with its controls."""
     task = ["--env", env, "--data", data]
+    theirs = {f"{name}-d3rlpy-{peer}": Figure(["d3rlpy", peer, *task], needs=needs) for peer in peers}
     return {
-        name: Figure(["train", "offline_to_online", *task], target, needs=needs),
+        name: Figure(["train", "offline_to_online", *task], target, needs=needs, peers=tuple(theirs)),
         f"{name}-cloning": Figure(["train", "offline", *task, *flags("Agent.fake_filter = True")], needs=needs),
         f"{name}-scratch": Figure(["train", "online", "--env", env]),
         f"{name}-random": Figure(["train", "online", "--env", env, *RANDOM], seeds=(0,)),
-        **{f"{name}-d3rlpy-{peer}": Figure(["d3rlpy", peer, *task], needs=needs) for peer in peers},
+        **theirs,
     }
 
 
