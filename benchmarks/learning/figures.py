@@ -90,6 +90,7 @@ FIGURES = {
     **beside_peers("hopper", "Hopper-v5", "{needed}", ["iql", "td3bc"], needs="hopper-data"),
     "tmaze": Figure(["train", "tmaze"], 0.95),
     "tmaze-no-memory": Figure(["train", "tmaze", *NO_MEMORY]),
+    "tmaze-100": Figure(["train", "tmaze_long"], 0.95, cpu_limit=3600),
     "bandit": Figure(["train", "bandit"], 12.5),  # 1.25 times the 10 that any policy without feedback expects
     "bandit-no-memory": Figure(["train", "bandit", *NO_MEMORY, *flags("FFTstepEncoder.hide_rl2s = True")]),
     **popgym("repeat-first", "RepeatFirstEasy"),
