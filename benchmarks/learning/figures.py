@@ -64,6 +64,9 @@ def driving(arm: str) -> Figure:
     return Figure(["train", f"driving_{arm}", "--init", "{needed}"], metric="mean_ses", needs="driving-base")
 
 
+QUICKSTART_ONLINE = ["models/small.gin", "learners/short_budget.gin", "learners/finetune.gin"]
+QUICKSTART_ONLINE += ["tasks/cartpole_no_velocity.gin", *flags("Run.phases = ['finetune']", "Experiment.epochs = 20")]
+
 # Stopped at about a third of an expert's return, as D4RL's "medium" policies are.
 HOPPER_MEDIUM = flags(
     "Experiment.stop = {'dev/mean_return': 1200}",
@@ -80,9 +83,7 @@ HOPPER_MEDIUM = flags(
 FIGURES = {
     "quickstart": Figure(["train", "quickstart"], 475),
     "quickstart-no-memory": Figure(["train", "quickstart", *NO_MEMORY]),
-    "quickstart-no-pretraining": Figure(
-        ["train", "online", "tasks/cartpole_no_velocity.gin", *flags("Experiment.epochs = 20")]
-    ),
+    "quickstart-no-pretraining": Figure(["train", *QUICKSTART_ONLINE]),
     **beside_peers("cartpole", "CartPole-v1", D3RLPY + "cartpole_v1.1.0.h5", ["cql"], 475),
     **beside_peers("pendulum", "Pendulum-v1", D3RLPY + "pendulum_v1.1.0.h5", ["iql", "td3bc"], -200),
     "hopper-medium": Figure(["train", "ppo", "--env", "Hopper-v5", *HOPPER_MEDIUM], seeds=(0,)),
