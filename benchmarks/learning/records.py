@@ -22,8 +22,10 @@ Record = dict[str, Any]
 
 
 def machine() -> str:
-    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return f"{cpu[1] if cpu else platform.machine()}, {os.cpu_count()} cores, torch {metadata.version('torch')}"
+    """A virtual machine may give one name to several generations, which the family tells apart."""
+    cpu = re.search(r"cpu family\s*: (\d+).*?model name\s*: (.*?)\n", Path("/proc/cpuinfo").read_text(), re.DOTALL)
+    name = f"{cpu[2]} of family {cpu[1]}" if cpu else platform.machine()
+    return f"{name}, {os.cpu_count()} cores, torch {metadata.version('torch')}"
 
 
 def timed(command: list[str]) -> tuple[str, Record]:
