@@ -80,6 +80,16 @@ HOPPER_MEDIUM = flags(
     "PPO.log_std_init = -1.0",
 )
 
+TMAZE_200 = flags(
+    "TMaze.length = 200",
+    "Experiment.max_seq_len = 201",
+    "Experiment.train_timesteps_per_epoch = 201",
+    "EpsilonGreedy.eps_start = 0.0025",
+    "EpsilonGreedy.eps_end = 0.0025",
+    "Agent.n_step = 32",
+    "Experiment.epochs = 450",
+)
+
 FIGURES = {
     "quickstart": Figure(["train", "quickstart"], 475),
     "quickstart-no-memory": Figure(["train", "quickstart", *NO_MEMORY]),
@@ -92,6 +102,7 @@ FIGURES = {
     "tmaze": Figure(["train", "tmaze"], 0.95),
     "tmaze-no-memory": Figure(["train", "tmaze", *NO_MEMORY]),
     "tmaze-100": Figure(["train", "tmaze_long"], 0.95, cpu_limit=3600),
+    "tmaze-200": Figure(["train", "tmaze_long", *TMAZE_200], 0.95, cpu_limit=3600, seeds=(0,)),
     "bandit": Figure(["train", "bandit"], 12.5),  # 1.25 times the 10 that any policy without feedback expects
     "bandit-no-memory": Figure(["train", "bandit", *NO_MEMORY, *flags("FFTstepEncoder.hide_rl2s = True")]),
     **popgym("repeat-first", "RepeatFirstEasy"),
