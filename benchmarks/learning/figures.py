@@ -47,6 +47,19 @@ def beside_peers(
     }
 
 
+def tmaze(length: int, n_step: int, epochs: int, seeds: tuple[int, ...]) -> Figure:
+    bindings = flags(
+        f"TMaze.length = {length}",
+        f"Experiment.max_seq_len = {length + 1}",
+        f"Experiment.train_timesteps_per_epoch = {length + 1}",
+        f"EpsilonGreedy.eps_start = {0.5 / length:.2g}",
+        f"EpsilonGreedy.eps_end = {0.5 / length:.2g}",
+        f"Agent.n_step = {n_step}",
+        f"Experiment.epochs = {epochs}",
+    )
+    return Figure(["train", "tmaze_long", *bindings], 0.95, cpu_limit=3600, seeds=seeds)
+
+
 def popgym(name: str, env: str) -> dict[str, Figure]:
     words = ["train", "memory", "--env", f"popgym-{env}-v0"]
     encoders = {"": [], "-gru": GRU, "-no-memory": NO_MEMORY}
@@ -80,16 +93,6 @@ HOPPER_MEDIUM = flags(
     "PPO.log_std_init = -1.0",
 )
 
-TMAZE_200 = flags(
-    "TMaze.length = 200",
-    "Experiment.max_seq_len = 201",
-    "Experiment.train_timesteps_per_epoch = 201",
-    "EpsilonGreedy.eps_start = 0.0025",
-    "EpsilonGreedy.eps_end = 0.0025",
-    "Agent.n_step = 32",
-    "Experiment.epochs = 450",
-)
-
 FIGURES = {
     "quickstart": Figure(["train", "quickstart"], 475),
     "quickstart-no-memory": Figure(["train", "quickstart", *NO_MEMORY]),
@@ -102,7 +105,8 @@ FIGURES = {
     "tmaze": Figure(["train", "tmaze"], 0.95),
     "tmaze-no-memory": Figure(["train", "tmaze", *NO_MEMORY]),
     "tmaze-100": Figure(["train", "tmaze_long"], 0.95, cpu_limit=3600),
-    "tmaze-200": Figure(["train", "tmaze_long", *TMAZE_200], 0.95, cpu_limit=3600, seeds=(0,)),
+    "tmaze-150": tmaze(150, n_step=24, epochs=1200, seeds=(0,)),
+    "tmaze-200": tmaze(200, n_step=32, epochs=450, seeds=(0,)),
     "bandit": Figure(["train", "bandit"], 12.5),  # 1.25 times the 10 that any policy without feedback expects
     "bandit-no-memory": Figure(["train", "bandit", *NO_MEMORY, *flags("FFTstepEncoder.hide_rl2s = True")]),
     **popgym("repeat-first", "RepeatFirstEasy"),
