@@ -47,7 +47,7 @@ def beside_peers(
     }
 
 
-def tmaze(length: int, n_step: int, epochs: int, seeds: tuple[int, ...]) -> Figure:
+def tmaze(length: int, n_step: int, epochs: int, **options: Any) -> Figure:
     bindings = flags(
         f"TMaze.length = {length}",
         f"Experiment.max_seq_len = {length + 1}",
@@ -57,7 +57,7 @@ def tmaze(length: int, n_step: int, epochs: int, seeds: tuple[int, ...]) -> Figu
         f"Agent.n_step = {n_step}",
         f"Experiment.epochs = {epochs}",
     )
-    return Figure(["train", "tmaze_long", *bindings], 0.95, cpu_limit=3600, seeds=seeds)
+    return Figure(["train", "tmaze_long", *bindings], 0.95, cpu_limit=3600, **options)
 
 
 def popgym(name: str, env: str) -> dict[str, Figure]:
@@ -105,7 +105,7 @@ FIGURES = {
     "tmaze": Figure(["train", "tmaze"], 0.95),
     "tmaze-no-memory": Figure(["train", "tmaze", *NO_MEMORY]),
     "tmaze-100": Figure(["train", "tmaze_long"], 0.95, cpu_limit=3600),
-    "tmaze-150": tmaze(150, n_step=24, epochs=1200, seeds=(0,)),
+    "tmaze-150": tmaze(150, n_step=24, epochs=1200),
     "tmaze-200": tmaze(200, n_step=32, epochs=450, seeds=(0,)),
     "bandit": Figure(["train", "bandit"], 12.5),  # 1.25 times the 10 that any policy without feedback expects
     "bandit-no-memory": Figure(["train", "bandit", *NO_MEMORY, *flags("FFTstepEncoder.hide_rl2s = True")]),
