@@ -47,7 +47,7 @@ def beside_peers(
     }
 
 
-def tmaze(length: int, n_step: int, epochs: int, **options: Any) -> Figure:
+def tmaze(length: int, n_step: int, epochs: int, seeds: tuple[int, ...] = Figure.seeds) -> Figure:
     bindings = flags(
         f"TMaze.length = {length}",
         f"Experiment.max_seq_len = {length + 1}",
@@ -57,7 +57,7 @@ def tmaze(length: int, n_step: int, epochs: int, **options: Any) -> Figure:
         f"Agent.n_step = {n_step}",
         f"Experiment.epochs = {epochs}",
     )
-    return Figure(["train", "tmaze_long", *bindings], 0.95, cpu_limit=3600, **options)
+    return Figure(["train", "tmaze_long", *bindings], 0.95, cpu_limit=3600, seeds=seeds)
 
 
 def popgym(name: str, env: str) -> dict[str, Figure]:
