@@ -180,6 +180,18 @@ def test_a_fifth_under_a_negative_target_is_further_from_zero():
     assert [misses(figure, record) for record in records] == [[], ["the floor of -240 on mean_return"]]
 
 
+def test_one_task_under_its_target_is_a_miss_though_the_mean_is_over():
+    heldout = {"mean_return": 0.85, "easy/mean_return": 1.0, "hard/mean_return": 0.7, "hard/mean_length": 0.1}
+    record = {"phases": {"finetune": {"heldout": heldout}}}
+    assert misses(Figure([], 0.8, per_task=True), record) == ["the target of 0.8 on hard"]
+
+
+def test_a_target_can_be_a_multiple_of_the_data_s_return():
+    phases = [{"heldout": {"mean_return": score}, "data_return": 4.5} for score in (9.0, 8.9)]
+    found = [misses(Figure([], times_data=2), {"phases": {"finetune": phase}}) for phase in phases]
+    assert found == [[], ["2 times the data's 4.5"]]
+
+
 def test_the_tables_and_the_curve_show_what_the_records_hold(tmp_path):
     for seed, score in enumerate((3000, 3100, 3500)):
         write_record(tmp_path, "hopper", seed, score, dev=[1000, 1000 - 100 * seed, 3000])

@@ -21,6 +21,8 @@ class Figure:
     peers: tuple[str, ...] = ()  # figures whose mean it should reach
     # By metric, what the mean over seeds should reach. No seed may be more than a fifth under.
     mean_targets: dict[str, float] = field(default_factory=dict)
+    per_task: bool = False  # whether each of several tasks has to reach `target`, as well as their mean
+    times_data: float | None = None  # for every seed, a target as a multiple of the offline data's mean return
 
     def command(self, seed: int) -> list[str]:
         if self.words[0] == "first-entries":  # it draws nothing at random
@@ -193,6 +195,23 @@ OTHER_CHECKS = {
     "pendulum-td3-bc": Figure(PENDULUM.offline("learners/td3_bc.gin"), mean_targets={"mean_return": -200}),
 }
 
+MAZE = ["train", "goals", "--env", "gymnasium_robotics:PointMaze_Large-v3", "--data", CONTROL + "pointmaze_poor.hdf5"]
+MAZE += flags("GymTask.kwargs = {'continuing_task': False}")
+BREAKOUT = ["--env", "MinAtar/Breakout-v1"]
+STOP_PPO_EARLY = flags("Experiment.stop = {'recent/mean_return': 4}", "Experiment.select = 'last'")
+
+GOALS_TASKS_AND_PIXELS = {
+    "maze": Figure(MAZE, 0.9, cpu_limit=1800, metric="mean_success"),
+    "maze-no-relabelling": Figure([*MAZE, *flags("Hindsight.share = 0.0")], metric="mean_success", seeds=(0,)),
+    "minigrid": Figure(["train", "minigrid"], 0.8, cpu_limit=1800, per_task=True),
+    "catch": Figure(["train", "pixels", "--env", "{data}/cases/awkward.py:Catch"], 0.95, cpu_limit=1800),
+    "breakout-ppo": Figure(["train", "ppo", *BREAKOUT, *STOP_PPO_EARLY], seeds=(0,)),
+    "breakout-data": Figure(["collect", "{needed}", "--episodes", "500"], seeds=(0,), needs="breakout-ppo"),
+    "breakout": Figure(
+        ["train", "pixels", *BREAKOUT, "--data", "{needed}"], times_data=2, cpu_limit=1800, needs="breakout-data"
+    ),
+}
+
 FIGURES = {
     "quickstart": Figure(["train", "quickstart"], 475),
     "quickstart-no-memory": Figure(["train", "quickstart", *NO_MEMORY]),
@@ -230,6 +249,7 @@ FIGURES = {
     "hopper-recorded": Figure(
         HOPPER_RECORDED.offline_to_online(), seeds=(0,), needs=HOPPER_RECORDED.needs, mean_targets={"mean_return": 3000}
     ),
+    **GOALS_TASKS_AND_PIXELS,
     "tmaze": Figure(["train", "tmaze"], 0.95),
     "tmaze-no-memory": Figure(["train", "tmaze", *NO_MEMORY]),
     "tmaze-100": Figure(["train", "tmaze_long"], 0.95, cpu_limit=3600),

@@ -18,6 +18,12 @@ def mean_final_score(records: list[Record], metric: str = "mean_return") -> floa
     return mean(heldout_scores(record)[-1][metric] for record in records)
 
 
+def task_scores(metrics: dict[str, float], metric: str) -> dict[str, float]:
+    """Each task's own score, from metrics named TASK/METRIC."""
+    suffix = f"/{metric}"
+    return {name.removesuffix(suffix): score for name, score in metrics.items() if name.endswith(suffix)}
+
+
 def deepest_dip(dev: list[float]) -> float:
     """The furthest that dev ever fell under its best so far. The first score is that of the incoming weights."""
     return max(best - score for best, score in zip(accumulate(dev, max), dev, strict=True))
@@ -30,6 +36,14 @@ def misses(figure: Figure, record: Record) -> list[str]:
     missed = []
     if figure.target is not None and scores[-1] < figure.target:
         missed.append(f"the target of {figure.target}")
+    if figure.target is not None and figure.per_task:
+        for task, score in task_scores(heldout[-1], figure.metric).items():
+            if score < figure.target:
+                missed.append(f"the target of {figure.target} on {task}")
+    if figure.times_data is not None:
+        data_return = list(record["phases"].values())[-1]["data_return"]
+        if scores[-1] < figure.times_data * data_return:
+            missed.append(f"{figure.times_data:g} times the data's {data_return:.4g}")
     if figure.lift is not None and scores[-1] - scores[0] < figure.lift:
         missed.append(f"the lift of {figure.lift}")
     for metric, target in figure.mean_targets.items():
