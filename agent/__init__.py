@@ -12,8 +12,10 @@ from .offpolicy.filters import binary_filter, exp_filter, leaky_relu_filter
 from .offpolicy.heads import Heads
 from .offpolicy.objectives.amago import AmagoObjective
 from .offpolicy.objectives.base import Objective
+from .offpolicy.objectives.boltzmann import BoltzmannObjective
 from .offpolicy.objectives.iql import IQLObjective
 from .offpolicy.objectives.td3_bc import TD3BCObjective
+from .offpolicy.scoring import ScoringActor, ScoringCritics
 from .offpolicy.targets import Multigammas
 from .popart import PopArtLayer
 from .ppo import PPO
@@ -25,6 +27,7 @@ __all__ = [
     "BaseActor",
     "BaseCritics",
     "BilevelEpsilonGreedy",
+    "BoltzmannObjective",
     "CloningSchedule",
     "Decision",
     "Distribution",
@@ -42,6 +45,8 @@ __all__ = [
     "PPO",
     "Policy",
     "PopArtLayer",
+    "ScoringActor",
+    "ScoringCritics",
     "Setup",
     "TD3BCObjective",
     "TanhNormal",

@@ -2,6 +2,7 @@
 
 from .attention import FlashAttention, VanillaAttention
 from .cnn import CNNTstepEncoder
+from .matchups import MatchupTstepEncoder
 from .metamon import MetamonTstepEncoder
 from .moments import InputNorm
 from .slots import SlotTstepEncoder
@@ -18,6 +19,7 @@ __all__ = [
     "IdentityTrajEncoder",
     "InputNorm",
     "MLPTstepEncoder",
+    "MatchupTstepEncoder",
     "MetamonTstepEncoder",
     "SlotTstepEncoder",
     "TformerTrajEncoder",

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from ...data import Batch, Timesteps, UserError
+from ...encoders import TrajEncoder
+from ...encoders.bypass import Bypass
 from ...encoders.vectors import VectorFeatures, vector_keys
 from ..learner import set_training
 from ..policy import checked, width_of
@@ -19,6 +21,7 @@ from .critics import BaseCritics
 from .heads import Heads
 from .network import PolicyNetwork
 from .objectives.base import Objective, Terms
+from .scoring import check_action_features
 from .settings import AgentSettings
 from .targets import Multigammas
 
@@ -52,13 +55,22 @@ class AgentModel(AgentSettings, Heads):
         self.cloning_weight = nn.Buffer(torch.tensor(float(self.offline_coeff)), persistent=False)
 
         self.tstep_encoder = setup.tstep_encoder_type(setup.spaces)
-        self.traj_encoder = setup.traj_encoder_type(width_of(self.tstep_encoder), setup.sampling.max_steps)
+        self.traj_encoder = self._trajectory_encoder()
         self.vector_features = self._vector_features()
         self.d_state = width_of(self.traj_encoder) + (self.vector_features.d_output if self.vector_features else 0)
         self.actor = build_part("actor_type", BaseActor, self.actor_type, self.d_state, actions, len(gammas))
         critic_arguments = (self.d_state, actions, gammas, self.num_critics)
         self.critics = build_part("critic_type", BaseCritics, self._critics_type(), *critic_arguments)
+        check_action_features(self.tstep_encoder, self.actor, self.critics)
         self.value_norm = PopArtLayer(len(gammas), self.popart)
+
+    def _trajectory_encoder(self) -> TrajEncoder:
+        """If the timestep encoder describes each action, those features go round the trajectory encoder."""
+        setup = self.setup
+        d_input = width_of(self.tstep_encoder)
+        d_bypass = setup.spaces.actions.width * getattr(self.tstep_encoder, "features_per_action", 0)
+        encoder = setup.traj_encoder_type(d_input - d_bypass, setup.sampling.max_steps)
+        return Bypass(encoder, width_of(encoder), d_bypass) if d_bypass else encoder
 
     def _vector_features(self) -> VectorFeatures | None:
         """The heads see no key that the timestep encoder is set to ignore."""

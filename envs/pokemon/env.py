@@ -1,14 +1,17 @@
 """Battles as environments: with PettingZoo's parallel API, and with gymnasium's when every opponent is a script."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, Protocol
 
 import gymnasium as gym
 import numpy as np
 
-from ...data.pokemon import BattleReward, State, Vocabulary, battle_spaces, observe
-from ...data.pokemon.actions import ACTIONS
+from ...data.pokemon import Vocabulary, battle_spaces, observe
+from ...data.pokemon.actions import ACTIONS, move_slots
+from ...data.pokemon.live_state import LiveState
+from ...data.pokemon.matchups import matchups, with_matchups
+from ...data.pokemon.tables import puts_to_sleep
 from ..wrappers import SCRIPTED_ACTION
 from .match import Match
 from .simulator import Simulator
@@ -21,7 +24,8 @@ class BattleRules(Protocol):
     """What the environments need of a ShowdownTask."""
 
     vocabulary: Vocabulary
-    reward: BattleReward
+    observation: str
+    reward: Callable[[LiveState, LiveState], float]
     saved_runs: dict[str, str]
     max_episode_steps: int
     mask_actions: bool
@@ -44,6 +48,8 @@ class Battles:
         self.script = script
         self.possible_agents = [PLAYER, *task.saved_runs]
         self._spaces = battle_spaces(task.vocabulary)
+        if task.observation == "matchups":
+            self._spaces = with_matchups(self._spaces)
         self._teams = task.lineups
         self._simulator: Simulator | None = None
         self._rng = np.random.default_rng()
@@ -64,8 +70,9 @@ class Battles:
         self._close_match()
         self.match = Match(self._simulator, battle_format, self._teams[battle_format], seed)
         self._agents = {0: PLAYER} | ({1: self._opponent} if self._opponent in self.task.saved_runs else {})
-        self._shown: dict[int, State] = {}  # the state that each side last observed
+        self._shown: dict[int, LiveState] = {}  # the state that each side last observed
         self._decisions = 0  # the player's
+        self._sleep_counts = {"sleep_chances": 0, "sleep_moves": 0}  # the player's too
         observations, *_, infos = self._results(self.match)
         return observations, infos
 
@@ -77,6 +84,7 @@ class Battles:
         self._decisions += 0 in chosen
         if 0 in chosen:
             self._player_action = chosen[0]
+            self._count_sleep_moves(match, chosen[0])
         match.play(chosen)
         # A scripted opponent may have several choices to make before an agent has one.
         while match.choosing and not any(side in self._agents for side in match.choosing):
@@ -90,6 +98,15 @@ class Battles:
             return match.scripted(side, self.script)
         return int(actions[self._agents[side]])
 
+    def _count_sleep_moves(self, match: Match, action: int) -> None:
+        """Counts the decisions at which a legal move could put the opponent to sleep, and those at which it is used."""
+        state = match.state(0)
+        moves = move_slots(state.player_active_pokemon)
+        slots = {slot for slot, move in enumerate(moves) if puts_to_sleep(state.gen, move.name)}
+        if slots and state.can_pick_move and state.opponent_can_fall_asleep and slots & set(match.legal(0)):
+            self._sleep_counts["sleep_chances"] += 1
+            self._sleep_counts["sleep_moves"] += action in slots
+
     def _results(self, match: Match) -> tuple[dict[str, Any], ...]:
         """A step's five results, for each agent that has a choice to make or whose battle has ended."""
         task = self.task
@@ -102,6 +119,8 @@ class Battles:
             state = match.state(side)
             legal = match.legal(side) if task.mask_actions else range(ACTIONS)
             observations[agent] = observe(state, legal, task.vocabulary)
+            if task.observation == "matchups":
+                observations[agent] |= matchups(state)
             rewards[agent] = task.reward(self._shown.get(side, state), state)
             infos[agent] = (
                 {SCRIPTED_ACTION: self._player_action} if side == 0 and self.script and self._decisions else {}
@@ -109,6 +128,7 @@ class Battles:
             if match.over or truncated:
                 result = {"won": state.battle_won, "lost": state.battle_lost}
                 infos[agent] |= {**result, "illegal_choices": match.illegal[side]}
+                infos[agent] |= self._sleep_counts if side == 0 else {}
             self._shown[side] = state
         self._ended = match.over or truncated
         return observations, rewards, dict.fromkeys(rewards, match.over), dict.fromkeys(rewards, truncated), infos

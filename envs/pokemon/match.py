@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...data.pokemon import State
+from ...data.pokemon.live_state import LiveState
 from .scripts import scripted_action
 from .seat import Seat
 from .simulator import BattleError, Lines, Simulator
@@ -31,7 +31,7 @@ class Match:
         """Gives each seat its own lines of the simulator's output."""
         for seat, own in zip(self.seats, lines, strict=True):
             seat.receive(own)
-        self._states: dict[int, State] = {}
+        self._states: dict[int, LiveState] = {}
         if not (self.over or self.choosing):
             raise BattleError("The battle has not ended, but the simulator asks neither side for a choice.")
 
@@ -44,7 +44,7 @@ class Match:
         """The sides that have a choice to make now."""
         return [side for side, seat in enumerate(self.seats) if seat.must_choose]
 
-    def state(self, side: int) -> State:
+    def state(self, side: int) -> LiveState:
         """What that side knows of the battle."""
         if side not in self._states:
             self._states[side] = self.seats[side].state()

@@ -1,6 +1,6 @@
-"""poke-env's three scripted players, with their choices as our actions.
+"""The scripted players, with their choices as our actions: poke-env's three, and one that improves on its heuristic.
 
-Only their static methods are called, since building a Player would open a websocket.
+Only poke-env's static methods are called, since building a Player would open a websocket.
 """
 
 import random
@@ -11,21 +11,24 @@ from poke_env import battle as poke
 from poke_env.player import MaxBasePowerPlayer, Player, SimpleHeuristicsPlayer
 
 from ...data.pokemon.actions import bench_slots, move_slots
-from ...data.pokemon.state import MOVES, State, move_word
+from ...data.pokemon.live_state import LiveState
+from ...data.pokemon.state import MOVES, move_word
+from .three_rules import three_rules
 
-PLAYERS: dict[str, Callable[[poke.Battle], Any]] = {
-    "random": Player.choose_random_singles_move,
-    "max_base_power": MaxBasePowerPlayer.choose_singles_move,
-    "heuristic": lambda battle: SimpleHeuristicsPlayer.choose_singles_move(battle)[0],
+PLAYERS: dict[str, Callable[[poke.Battle, LiveState], Any]] = {
+    "random": lambda battle, state: Player.choose_random_singles_move(battle).order,
+    "max_base_power": lambda battle, state: MaxBasePowerPlayer.choose_singles_move(battle).order,
+    "heuristic": lambda battle, state: SimpleHeuristicsPlayer.choose_singles_move(battle)[0].order,
+    "three_rules": three_rules,
 }
 
 
-def scripted_action(script: str, battle: poke.Battle, state: State, seed: int) -> int:
+def scripted_action(script: str, battle: poke.Battle, state: LiveState, seed: int) -> int:
     """The script's action. Scripts draw from Python's global generator, which is seeded here and then restored."""
     saved_state = random.getstate()
     random.seed(seed)
     try:
-        order = PLAYERS[script](battle).order
+        order = PLAYERS[script](battle, state)
     finally:
         random.setstate(saved_state)
     if isinstance(order, poke.Pokemon):

@@ -8,11 +8,13 @@ from typing import Any
 from poke_env import battle as poke
 
 from ...data.pokemon.actions import bench_slots, move_slots
+from ...data.pokemon.live_state import Condition, LiveState, Seen
 from ...data.pokemon.state import MOVES, NO_MOVE, Move, Pokemon, State, move_word, name_word, plain_word
 from .simulator import BattleError
 
 # "-message" and "-hint" are prose; poke-env would log the first as a surprise.
 SKIPPED = {"", "t:", "debug", "bigerror", "-message", "-hint"}
+STAND_INS = ("fight", "recharge", "struggle")  # what the simulator offers when no move can be picked
 STATS = ("atk", "spa", "def", "spd", "spe")
 
 
@@ -49,6 +51,8 @@ class Seat:
         self._refused: set[str] = set()  # such choices at this decision
         self._chosen = ""
         self._previous: dict[str, Move] = {}  # each Pokémon's last move, which poke-env forgets at a switch
+        self._used: dict[str, tuple[str, ...]] = {}  # the moves that each Pokémon has been seen to choose
+        self._recharging: set[str] = set()  # sides; poke-env keeps its own flag for a turn too long
         self._opponent_team_size = 0
 
     def receive(self, lines: list[str]) -> None:
@@ -82,8 +86,17 @@ class Seat:
 
     def _preprocess(self, kind: str, parts: list[str]) -> None:
         """Keeps what poke-env would lose of a line, and rewrites in place what it would not understand."""
+        if kind == "-mustrecharge":
+            self._recharging.add(parts[2][:2])
+        elif kind in ("move", "cant", "switch", "drag", "faint"):
+            self._recharging.discard(parts[2][:2])
+
         if kind == "move":
-            self._previous[parts[2][:2] + parts[2][3:]] = _move(parts[3], self.gen)
+            ident = parts[2][:2] + parts[2][3:]
+            move = self._previous[ident] = _move(parts[3], self.gen)
+            used = self._used.get(ident, ())
+            if move.name not in used and not any(part.startswith("[from]") for part in parts[4:]):
+                self._used[ident] = (*used, move.name)[-MOVES:]
             # A move that goes on from the last turn, or that Metronome called. poke-env knows such lines by one tag.
             unchosen = {f"[from] {parts[3]}", "[from] Metronome"}
             parts[4:] = ["[from] lockedmove" if part in unchosen else part for part in parts[4:]]
@@ -98,8 +111,8 @@ class Seat:
         self.must_choose = False
         return choice
 
-    def state(self) -> State:
-        """The battle as this side sees it, in the form of Metamon's replays."""
+    def state(self) -> LiveState:
+        """The battle as this side sees it: the fields of Metamon's replays, and more of what the log has said."""
         battle = self.battle
         # The request names the moves as they are now, after Transform or Mimic.
         moves = {ident: entry["moves"] for ident, entry in battle.entries.items()}
@@ -109,7 +122,9 @@ class Seat:
         for ident in bench:
             if ident not in battle.bench_cache:
                 battle.bench_cache[ident] = self._pokemon(battle.team[ident], moves[ident])
-        return State(
+        opponent_bench = [p for p in battle.opponent_team.values() if not (p.active or p.fainted)]
+        offered = self.request.get("active", [{}])[0].get("moves", [])
+        return LiveState(
             self.format,
             self._pokemon(battle.team[own], moves[own]),
             self._pokemon(battle.opponent_team[opponent], []),
@@ -123,7 +138,23 @@ class Seat:
             self.must_choose and "forceSwitch" in self.request,
             battle.won is True,
             battle.won is False,
+            gen=self.gen,
+            player_condition=self._condition(own, battle.team[own], battle.side_conditions),
+            opponent_condition=self._condition(
+                opponent, battle.opponent_team[opponent], battle.opponent_side_conditions
+            ),
+            opponent_moves=self._used.get(opponent, ()),
+            opponent_bench=[Seen(p.species, p.current_hp_fraction, _status(p)) for p in opponent_bench],
+            can_pick_move=any(move["id"] not in STAND_INS for move in offered),
         )
+
+    def _condition(self, ident: str, pokemon: poke.Pokemon, side_conditions: dict[Any, int]) -> Condition:
+        effects = frozenset(self._effect_word(effect.name) for effect in (*pokemon.effects, *side_conditions))
+        turns_asleep = pokemon.status_counter if pokemon.status is poke.Status.SLP else 0
+        return Condition(effects, ident[:2] in self._recharging, turns_asleep)
+
+    def _effect_word(self, name: str) -> str:
+        return "lightscreen" if name == "UNKNOWN" and self.gen == 1 else plain_word(name)
 
     def _pokemon(self, pokemon: poke.Pokemon, moves: list[str]) -> Pokemon:
         effects = pokemon.effects
@@ -137,7 +168,7 @@ class Seat:
             pokemon.item or "noitem",
             "noability" if self.gen <= 2 else pokemon.ability or "unknownability",
             pokemon.level,
-            pokemon.status.name if pokemon.status else "nostatus",
+            _status(pokemon),
             "lightscreen" if effect == "UNKNOWN" and self.gen == 1 else effect,
             [_move(name, self.gen) for name in moves],
             *(boosts[stat] for stat in (*STATS, "accuracy", "evasion")),
@@ -175,6 +206,10 @@ def _move(name: str, gen: int) -> Move:
     if "priority" not in move.entry:  # the stand-ins Fight and Recharge
         return NO_MOVE
     return Move(move.id, move.type.name, move.category.name, move.base_power, move.accuracy, move.priority)
+
+
+def _status(pokemon: poke.Pokemon) -> str:
+    return pokemon.status.name if pokemon.status else "nostatus"
 
 
 def _latest(conditions: dict[Any, int], default: str) -> str:

@@ -5,10 +5,10 @@ import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import gin
 
@@ -24,15 +24,16 @@ from .install import package, program
 from .simulator import Simulator
 from .teams import load_teams
 
-SCRIPTS = ("random", "max_base_power", "heuristic")
+SCRIPTS = ("random", "max_base_power", "heuristic")  # these can play either side
+SCRIPTED_OPPONENTS = (*SCRIPTS, "three_rules")  # the last is a mark to pass, so it gives no demonstrations
 
 
 @gin.configurable
 class ShowdownTask(Task):
     """Singles battles of generations 1 to 4. docs/pokemon.md has the settings.
 
-    An opponent is one of `SCRIPTS`, or a name that `saved_runs` maps to a run's folder. A scenario's seed picks the
-    opponent and the format in turn, and draws the teams.
+    An opponent is one of `SCRIPTED_OPPONENTS`, or a name that `saved_runs` maps to a run's folder. A scenario's seed
+    picks the opponent and the format in turn, and draws the teams.
     """
 
     headline = ("mean_won", "mean_return")
@@ -47,6 +48,8 @@ class ShowdownTask(Task):
         saved_runs: dict[str, str] | None = None,
         max_episode_steps: PositiveInt = 200,
         mask_actions: bool = True,
+        observation: Literal["metamon", "matchups"] = "metamon",
+        reward_type: Callable[[], Callable[..., float]] = BattleReward,
     ) -> None:
         self.formats = [battle_format] if isinstance(battle_format, str) else list(battle_format)
         self.teams = teams
@@ -57,7 +60,8 @@ class ShowdownTask(Task):
         self.max_episode_steps = max_episode_steps
         self.mask_actions = mask_actions
         self.vocabulary = Vocabulary()  # a KeptFile, so the run stores a copy of it
-        self.reward = BattleReward()
+        self.observation: str = observation
+        self.reward = reward_type()
         self._check_settings()
 
     def _check_settings(self) -> None:
@@ -65,6 +69,9 @@ class ShowdownTask(Task):
             raise UserError(
                 "ShowdownTask.battle_format, train_opponents and eval_opponents each need at least one entry."
             )
+        if self.observation not in ("metamon", "matchups"):
+            raise UserError(f"ShowdownTask.observation is {self.observation!r}. Choose 'metamon' or 'matchups'.")
+        opponents = [*SCRIPTED_OPPONENTS, *(name for name in self.saved_runs if name not in SCRIPTED_OPPONENTS)]
         for name in self.saved_runs:
             if name in (*SCRIPTS, "player") or not name.isidentifier():
                 raise UserError(
@@ -73,9 +80,9 @@ class ShowdownTask(Task):
             if name not in (*self.train_opponents, *self.eval_opponents):
                 raise UserError(f"Nobody plays the saved run {name!r}. Add it to ShowdownTask.train_opponents.")
         for name in (*self.train_opponents, *self.eval_opponents):
-            if name not in (*SCRIPTS, *self.saved_runs):
+            if name not in opponents:
                 raise UserError(
-                    f"ShowdownTask has no opponent {name!r}. Choose from {[*SCRIPTS, *self.saved_runs]}, or name a run "
+                    f"ShowdownTask has no opponent {name!r}. Choose from {opponents}, or name a run "
                     "with ShowdownTask.saved_runs = {'earlier': 'runs/earlier'}."
                 )
 
@@ -101,6 +108,11 @@ class ShowdownTask(Task):
         return lineups
 
     def make(self, split: Split, script: str | None = None) -> Any:
+        if script == "three_rules":
+            raise UserError(
+                "The script 'three_rules' is only an opponent, so that no agent can copy it. Use 'heuristic', or add "
+                "it to ShowdownTask.eval_opponents."
+            )
         self._require_script(script, SCRIPTS)
         import_extra("poke_env", "pokemon")
         from .env import Battles, ScriptedBattles
@@ -128,7 +140,8 @@ class ShowdownTask(Task):
         return {"won": 0.0, "lost": 0.0, **super().metrics(episode)}
 
     def summary(self, episodes: Sequence[Episode]) -> dict[str, float]:
-        """The win rate against each opponent, with its interval. A tie or a truncated battle is not a win."""
+        """The win rate against each opponent with its interval, and the share of chances to use a sleep move that
+        were taken. A tie or a truncated battle is not a win."""
         results: dict[str, list[float]] = defaultdict(list)
         for episode in episodes:
             seed = episode.scenario.seed
@@ -139,6 +152,8 @@ class ShowdownTask(Task):
             low, high = wilson_interval(sum(won), len(won))
             rates = {"win_rate": sum(won) / len(won), "win_low": low, "win_high": high, "battles": len(won)}
             figures |= {f"{name}_{figure}": value for figure, value in rates.items()}
+        if chances := sum(episode.info.get("sleep_chances", 0) for episode in episodes):
+            figures["sleep_move_rate"] = sum(episode.info.get("sleep_moves", 0) for episode in episodes) / chances
         return figures
 
     def score(self, metrics: dict[str, float]) -> float:

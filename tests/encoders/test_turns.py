@@ -1,4 +1,4 @@
-"""The two encoders of a Pokémon battle's turn."""
+"""The encoders of a Pokémon battle's turn."""
 
 import math
 
@@ -10,7 +10,8 @@ from torch import nn
 
 from ginrl.data import Spaces, UserError
 from ginrl.data.pokemon import Vocabulary, battle_spaces
-from ginrl.encoders import MetamonTstepEncoder, SlotTstepEncoder
+from ginrl.data.pokemon.matchups import SHAPES, with_matchups
+from ginrl.encoders import MatchupTstepEncoder, MetamonTstepEncoder, SlotTstepEncoder
 from ginrl.encoders.metamon import mask_words
 
 SPACES = battle_spaces(range(30))  # only the vocabulary's size matters
@@ -82,3 +83,16 @@ def test_a_slots_features_follow_its_move_or_pokemon():
         swapped[key][:, start : start + 2 * width] = observations[key][:, start : start + 2 * width].roll(width, 1)
     order = [2, 3, 0, 1, *range(4, 8), 10, 11, 8, 9, *range(12, encoder.d_output)]
     torch.testing.assert_close(encoder(swapped, rl2), encoder(observations, rl2)[:, order])
+
+
+def test_the_match_up_encoder_treats_all_slots_of_a_kind_alike():
+    torch.manual_seed(0)
+    encoder = MatchupTstepEncoder(with_matchups(SPACES), d_model=8, features_per_action=3)
+    turn = {key: torch.rand(2, *shape) for key, shape in SHAPES.items()}
+    swapped = turn | {"move_features": turn["move_features"][:, [1, 0, 2, 3]]}
+    swapped["team_features"] = turn["team_features"][:, [0, 1, 2, 3, 5, 4]]
+    (actions, summary), (swapped_actions, same_summary) = (encoder(x, None).split([27, 8], 1) for x in (turn, swapped))
+    torch.testing.assert_close(actions.view(2, 9, 3)[:, [1, 0, 2, 3, 4, 5, 6, 8, 7]].flatten(1), swapped_actions)
+    torch.testing.assert_close(summary, same_summary)
+    with pytest.raises(UserError, match="Bind ShowdownTask.observation = 'matchups'"):
+        MatchupTstepEncoder(SPACES)

@@ -57,7 +57,7 @@ def play(env, seed, between=lambda step: None):
 def test_random_battles_end_legally_and_show_only_what_is_public(gen):
     from benchmarks.pokemon import soak
 
-    counts = soak(ShowdownTask(f"gen{gen}randombattle", max_episode_steps=10_000), range(3))
+    counts = soak(ShowdownTask(f"gen{gen}randombattle", max_episode_steps=10_000, observation="matchups"), range(3))
     assert counts["battles"] == 3 and counts["steps"] > 30
     assert not any(counts[fault] for fault in ("unfinished", "illegal choices", "leaks", "unknown words"))
 
@@ -80,7 +80,7 @@ def test_the_opponents_secrets_change_nothing(tmp_path):
         ("Shell Bell", "Thick Fat", "Curse", ("Gengar", "Ability: Levitate", EVS, "Toxic")),
     ]:
         other = [(f"Snorlax @ {item}", f"Ability: {ability}", EVS, "Amnesia", spare), teammate]
-        env = duel(tmp_path, "gen3ou", own, other)
+        env = duel(tmp_path, "gen3ou", own, other, observation="matchups")
         seen.append([env.reset(seed=1)[0], env.step(0)[0]])
     assert all((a[key] == b[key]).all() for a, b in zip(*seen, strict=True) for key in a)
     assert text(seen[0][1])[72:75] + text(seen[0][1])[86:] == ["snorlax", "unknownitem", "unknownability", "amnesia"]
@@ -145,7 +145,8 @@ def test_endings(tmp_path):
     env = duel(tmp_path, "gen1ou", [SNORLAX], [SNORLAX], max_episode_steps=2, mask_actions=False)
     assert legal(env.reset(seed=0)[0]) == list(range(9))
     assert env.step(8)[2:4] == (False, False)
-    assert env.step(0)[2:] == (False, True, {"won": False, "lost": False, "illegal_choices": 1})
+    info = {"won": False, "lost": False, "illegal_choices": 1, "sleep_chances": 0, "sleep_moves": 0}
+    assert env.step(0)[2:] == (False, True, info)
 
 
 def test_a_script_reports_the_actions_that_repeat_its_battle():
@@ -263,6 +264,7 @@ def test_an_illegal_team_is_named_and_harms_no_other(content, cause, tmp_path, c
         ({"battle_format": "gen1ou", "teams": "/no/such/folder"}, "no folder of teams"),
         ({"teams": "."}, "deals its own teams"),
         ({"eval_opponents": ["heuristics"]}, "no opponent 'heuristics'"),
+        ({"observation": "detailed"}, "Choose 'metamon' or 'matchups'"),
         ({"saved_runs": {"earlier": "."}}, "Nobody plays the saved run"),
     ],
 )

@@ -110,7 +110,7 @@ def test_pokemon_cpu_runs_its_phases_and_then_plays_itself(ginrl, tmp_path):
     ginrl("train", "pokemon_cpu", "--dir", tmp_path / "run", *flags(*tiny))
     phases = json.loads((tmp_path / "run/summary.json").read_text())["phases"]
     assert [(phase["env_steps"], phase["updates"]) for phase in phases.values()] == [(16, 0), (16, 2), (32, 4)]
-    assert phases["finetune"]["dev"]["heuristic_battles"] == 1
+    assert phases["finetune"]["dev"]["heuristic_battles"] == 3
 
     self_play = [
         f"ShowdownTask.saved_runs = {{'earlier': '{tmp_path / 'run'}'}}",
