@@ -258,9 +258,10 @@ FIGURES = {
     "tmaze-demonstrations-1000": tmaze_from_demonstrations(1000, batch_size=4),
     "bandit": Figure(["train", "bandit"], 12.5),  # 1.25 times the 10 that any policy without feedback expects
     "bandit-no-memory": Figure(["train", "bandit", *NO_MEMORY, *flags("FFTstepEncoder.hide_rl2s = True")]),
-    **popgym("repeat-first", "RepeatFirstEasy"),
     **popgym("repeat-previous", "RepeatPreviousEasy"),
     **popgym("count-recall", "CountRecallEasy"),
+    "count-recall": Figure(["train", "count_recall"], 0, cpu_limit=1800),
+    "count-recall-no-memory": Figure(["train", "count_recall", *NO_MEMORY], seeds=(0,)),
     "ppo-cartpole": Figure(["train", "ppo", "--env", "CartPole-v1"], 475),
     "ppo-pendulum": Figure(["train", "ppo", "--env", "Pendulum-v1"], -200),
     "kaz-ppo": Figure(["train", "kaz_ppo", *flags("Experiment.env_mode = 'sync'")], seeds=(0,)),
