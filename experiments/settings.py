@@ -158,6 +158,8 @@ class Settings:
     """Which checkpoint is the phase's result: the best on dev, or the last."""
     ckpt_interval: Resumable[PositiveInt] = 50
     """Epochs between checkpoints. The last epoch and each new best are saved too."""
+    ckpt_keep_interval: Resumable[PositiveInt | None] = field(default=None, kw_only=True)
+    """Epochs between checkpoints that are never deleted. With None, only the two newest and the best are kept."""
     ckpt_minutes: Resumable[Positive | None] = 10.0
     """A checkpoint is also written once this much wall time has passed since the last."""
 

@@ -22,6 +22,7 @@ from ..runtime.files import NewerFormat, read_json, to_json
 
 FORMAT = 1
 KEEP = 2  # how many of the newest checkpoints stay: the last, and one to fall back on if it is damaged
+PERMANENT = "permanent"  # in state.json, true for a checkpoint that is never deleted
 
 
 def _digest(path: Path) -> str:
@@ -187,12 +188,20 @@ class Checkpoints:
             raise UserError(f"Cannot write {final}: {error}. Free some space, and resume the run.") from error
 
     def prune(self) -> None:
-        """Deletes all but the newest few checkpoints, and those that each of them names as the best."""
+        """Deletes all but the newest few checkpoints, those that each of them names as the best, and permanent ones."""
         paths = self.paths()
         keep = {path.name for path in paths[-KEEP:]}
         for path in paths[-KEEP:]:
             if (best := read_json(path / "state.json", FORMAT)["progress"]["best_epoch"]) is not None:
                 keep.add(checkpoint_name(best))
         for path in paths:
-            if path.name not in keep:
+            if path.name not in keep and not _is_permanent(path):
                 shutil.rmtree(path)
+
+
+def _is_permanent(checkpoint: Path) -> bool:
+    """A checkpoint says so itself, so that it outlasts a resume with other settings."""
+    try:
+        return bool(read_json(checkpoint / "state.json", FORMAT).get(PERMANENT))
+    except UserError:  # without its state, it cannot be loaded
+        return False

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ...data import UserError
 from ..metrics.metrics_file import read_records, rewind
-from ..storage.checkpoints import Checkpoint
+from ..storage.checkpoints import PERMANENT, Checkpoint
 from ..storage.scheduler import CheckpointScheduler
 from ..storage.state import Stateful, StateRegistry
 from ..storage.weights import load_weights
@@ -68,9 +68,14 @@ class PhaseCheckpoints:
         return self._latest is not None
 
     def end_epoch(self, save: bool) -> None:
-        """Takes a snapshot, which becomes a checkpoint now if `save` is set or the time is up."""
-        snapshot = self._registry.snapshot(self._phase.progress.epoch)
-        if self._scheduler.offer(snapshot, due=save):
+        """Takes a snapshot, which becomes a checkpoint now if `save` is set, it is one to keep, or the time is up."""
+        epoch = self._phase.progress.epoch
+        keep_interval = self._phase.settings.ckpt_keep_interval
+        is_permanent = keep_interval is not None and epoch % keep_interval == 0
+        snapshot = self._registry.snapshot(epoch)
+        if snapshot and is_permanent:
+            snapshot.state[PERMANENT] = True
+        if self._scheduler.offer(snapshot, due=save or is_permanent):
             self._phase.dataset.commit()  # only now may it delete files, which an earlier checkpoint still counted on
 
     def saving_on_failure(self) -> AbstractContextManager[None]:

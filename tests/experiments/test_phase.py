@@ -68,6 +68,13 @@ def test_selection_and_pruning(scores, select, selected, tmp_path):
     assert summary["dev"]["mean_return"] == column(tmp_path, "dev/mean_return")[selected]
 
 
+def test_every_nth_checkpoint_is_kept_even_if_a_resume_no_longer_asks_for_it(tmp_path):
+    run(tmp_path, "Experiment:\n epochs = 5\n select = 'last'\n ckpt_interval = 3\n ckpt_keep_interval = 2")
+    assert epochs_kept(tmp_path) == [0, 2, 4, 5]
+    run(tmp_path, "Experiment:\n epochs = 8\n select = 'last'\n ckpt_interval = 1")
+    assert epochs_kept(tmp_path) == [0, 2, 4, 7, 8]
+
+
 def test_a_nan_score_does_not_block_later_ones(tmp_path, monkeypatch):
     scores = iter(np.float32([np.nan, 2, 1]))
     monkeypatch.setattr("toy_envs.Judged.score", lambda self, metrics: next(scores))
