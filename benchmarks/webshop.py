@@ -1,23 +1,26 @@
 """WebShop without a learner: `python -m benchmarks.webshop --help`."""
 
+import itertools
 import statistics
 import time
 from collections import Counter
 
 import click
+import gymnasium as gym
 import numpy as np
 
 from ginrl.envs.webshop import WebShopTask
 from ginrl.envs.webshop.env import WebShop
 from ginrl.envs.webshop.scoring import matched_attributes, matched_options
 from ginrl.envs.webshop.shoppers import oracle as oracle_plan
+from ginrl.envs.webshop.teachers import TEACHERS
 
 catalogue_option = click.option("--catalogue", required=True, help="The folder of WebShop's product files.")
 
 
 @click.group()
 def main() -> None:
-    """WebShop's speed and its oracle. Set OMP_NUM_THREADS=1."""
+    """WebShop's speed and its scripted shoppers. Set OMP_NUM_THREADS=1."""
 
 
 def whole_shop(catalogue: str) -> WebShop:
@@ -54,6 +57,29 @@ def oracle(catalogue: str) -> None:
     for name, part in (("all goals", outcomes), ("heldout", outcomes[:500])):
         for cause, count in Counter(part).most_common():
             click.echo(f"{name}: {cause}: {count:,} ({count / len(part):.1%})")
+
+
+@main.command()
+@catalogue_option
+def teachers(catalogue: str) -> None:
+    """Plays the dev and the heldout goals with each shopper who sees only what an agent sees."""
+    task = WebShopTask(catalogue)
+    for name, split in itertools.product(TEACHERS, ("dev", "heldout")):
+        env = task.make(split, name)
+        ends = [play_script(env, place) for place in task.places(split)]
+        success, score, steps = np.mean(ends, axis=0)
+        click.echo(f"{name}, {len(ends):,} {split} goals: success {success:.1%}, score {score:.3f}, {steps:.1f} steps")
+
+
+def play_script(env: gym.Env, place: int) -> tuple[bool, float, int]:
+    """Returns an episode's success, its score and its length."""
+    env.reset(seed=place)
+    steps = 0
+    while True:
+        *_, terminated, truncated, info = env.step("")  # the script chooses the action
+        steps += 1
+        if terminated or truncated:
+            return info["success"], info["score"], steps
 
 
 @main.command()

@@ -11,6 +11,7 @@ from .scoring import Nouns, content_words, score
 from .shop import Shop
 
 ACTION = re.compile(r"(search|click)\[(.+)\]", re.DOTALL)
+SEARCH = "search[<words>]"  # among the admissible actions of the search page
 SUCCESS_REWARD = 10.0
 
 
@@ -67,7 +68,7 @@ class WebShop(gym.Env[dict[str, str], str]):
 
     def _observe(self) -> dict[str, str]:
         page = self.page
-        actions = ["search[<words>]"] if page.kind == "search" else []
+        actions = [SEARCH] if page.kind == "search" else []
         actions += [f"click[{label}]" for label in page.labels]
         if self.brief:
             task = self.goal.instruction

@@ -1,4 +1,4 @@
-"""Scripted shoppers. They read the goal and the page from the environment, and act through it like any policy."""
+"""Scripted shoppers that know the goal's product, which they read from the environment. An agent cannot see that."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from .scoring import similarity
 CARE = 0.25  # how often the careless shopper makes a choice by the goal
 
 
-def _click(label: str) -> str:
+def click(label: str) -> str:
     return f"click[{label.lower()}]"
 
 
@@ -19,14 +19,14 @@ def oracle(env: WebShop) -> Iterator[str]:
     goal = env.goal
     yield f"search[{(goal.product.title.strip() or goal.instruction).lower()}]"
     while goal.product not in env.page.listed:
-        yield _click(NEXT)
-    yield _click(goal.product.asin)
+        yield click(NEXT)
+    yield click(goal.product.asin)
     offered = [value for values in goal.product.options.values() for value in values]
     for name, value in goal.options:
         if name is None and offered and value not in offered:  # people spelt the values their own way
             value = max(offered, key=lambda each, wanted=value: similarity(each, wanted))
-        yield _click(value)
-    yield _click(BUY)
+        yield click(value)
+    yield click(BUY)
 
 
 def careless(env: WebShop) -> Iterator[str]:
@@ -40,8 +40,8 @@ def careless(env: WebShop) -> Iterator[str]:
 
     def choose(offered: Sequence[str], wanted: str | None) -> str:
         if rng.random() < CARE and wanted is not None and wanted in offered:
-            return _click(wanted)
-        return _click(offered[0 if rng.random() < 0.5 else int(rng.integers(len(offered)))])
+            return click(wanted)
+        return click(offered[0 if rng.random() < 0.5 else int(rng.integers(len(offered)))])
 
     yield f"search[{goal.product.query}]"
     while not env.page.listed:
@@ -49,7 +49,7 @@ def careless(env: WebShop) -> Iterator[str]:
     yield choose([product.asin for product in env.page.listed], goal.product.asin)
     for name, values in env.page.item.options.items():
         yield choose(values, dict(goal.options).get(name))
-    yield _click(BUY)
+    yield click(BUY)
 
 
 SHOPPERS = {"oracle": oracle, "careless": careless}

@@ -19,6 +19,7 @@ from .env import WebShop
 from .scoring import Nouns, content_words
 from .shop import Shop, open_shop
 from .shoppers import SHOPPERS, Shopper
+from .teachers import TEACHERS, Teacher
 
 
 @gin.configurable
@@ -56,9 +57,11 @@ class WebShopTask(Task):
         return range(*ends[split])
 
     def make(self, split: Split, script: str | None = None) -> gym.Env:
-        self._require_script(script, SHOPPERS)
+        self._require_script(script, [*SHOPPERS, *TEACHERS])
         env = WebShop(self.shop(), self.places(split), self.max_episode_steps, self.brief, self.nouns)
-        return env if script is None else Scripted(env, Shopper(env, script))
+        if script is None:
+            return env
+        return Scripted(env, Teacher(TEACHERS[script]) if script in TEACHERS else Shopper(env, script))
 
     def fingerprints(self) -> dict[str, str]:
         files = () if self.catalogue is None else find_files(self.catalogue, self.goals == "human")

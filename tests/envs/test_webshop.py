@@ -10,6 +10,7 @@ from ginrl.envs.webshop import WebShopTask
 from ginrl.envs.webshop.goals import NO_LIMIT, Goal, draw_limit
 from ginrl.envs.webshop.products import Product
 from ginrl.envs.webshop.scoring import matched_options, score, similarity, type_match
+from ginrl.envs.webshop.teachers import TEACHERS, Teacher
 
 ITEMS, ATTRIBUTES = "items_shuffle_9.json", "items_ins_v2_9.json"
 
@@ -210,6 +211,38 @@ def test_no_seed_leads_out_of_its_split():
         seeds = range(1000) if split == "train" else [scenario.seed for scenario in iter(scenarios.next, None)]
         met.update({env.reset(seed=seed)[0]["task"] for seed in seeds})
     assert len(met) == 256 and set(met.values()) == {1}
+
+
+@pytest.mark.parametrize("brief", [False, True])
+def test_teachers_need_only_observations_and_the_thorough_one_passes_over_a_product_without_the_options(shop, brief):
+    decoy = item("D1", "Find dry boots, of any color and size: small or large, blue or red/gold")
+    env = shop([decoy, *PRODUCTS], brief=brief).make("train")
+
+    def actions_of(name):
+        teacher, actions, ended = Teacher(TEACHERS[name]), [], False
+        observation, _ = env.reset(seed=0)
+        while not ended:
+            actions.append(teacher(observation))
+            observation, _, ended, truncated, info = env.step(actions[-1])
+            assert not truncated
+        return actions, info["success"]
+
+    env.reset(seed=0)
+    start = [f"search[{env.goal.instruction.lower()}]", "click[d1]"]
+    purchase = [*(f"click[{value}]" for _, value in env.goal.options), "click[buy now]"]
+    assert actions_of("first_result") == ([*start, *purchase], False)
+    assert actions_of("thorough") == ([*start, "click[< prev]", "click[b1]", *purchase], True)
+
+
+def test_a_teacher_whose_search_finds_nothing_goes_back():
+    no_results = {"task": "a thing", "actions": "click[back to search]\nclick[next >]"}
+    assert Teacher(1)(no_results) == "click[back to search]"
+
+
+@pytest.mark.parametrize("name, least", [("first_result", 0.45), ("thorough", 0.7)])
+def test_teachers_succeed_on_the_real_files(name, least, shared):
+    env = WebShopTask(str(shared / "data/webshop")).make("dev", name)
+    assert sum(outcome(env, place)["success"] for place in range(500, 700)) / 200 > least
 
 
 def test_the_real_files(shared):
