@@ -21,7 +21,7 @@ from .generation import Replies, generate
 from .gigpo import GiGPO
 from .losses import Losses, Sums
 from .models import ModelSource, PretrainedModel, without_bars
-from .network import ADAPTER, LoRA, Network
+from .network import ADAPTER, Adapter, LoRA, Network
 from .noise import ChannelNoise
 from .policy import LanguagePolicy
 from .prompts import Prompt
@@ -40,16 +40,18 @@ class LanguageAgent(Learner):
     setup: Setup
     objective: Literal["gigpo", "clone"] = "gigpo"  # learn from its own episodes, or imitate the dataset's actions
     model_type: Callable[[], ModelSource] = PretrainedModel
-    lora_type: Callable[[], LoRA] | None = LoRA  # None: train every weight
+    lora_type: Callable[[], Adapter] | None = LoRA  # or PretrainedLoRA; None: train every weight
     noise_type: Callable[[int, int], ChannelNoise] | None = ChannelNoise  # None: no noise; cloning never has any
     max_prompt_tokens: MemorySetting[PositiveInt] = 4096  # a longer one loses its history, and then its middle
     max_response_tokens: MemorySetting[PositiveInt] = 512
     temperature: Positive = 1.0  # while collecting and learning
     eval_temperature: Positive = 0.4  # in evaluation, if that is not greedy
     passes: PositiveInt = 1  # over each epoch's turns
-    micro_batch_size: MemorySetting[Resumable[PositiveInt]] = 4  # turns in one forward pass; it changes no result
-    generation_batch_size: MemorySetting[Resumable[PositiveInt]] = 32  # replies that are sampled at once
+    micro_batch_size: MemorySetting[Resumable[PositiveInt]] = 4  # different turns in a pass; it changes no result
+    generation_batch_size: MemorySetting[Resumable[PositiveInt | None]] = 32  # replies sampled at once; None: all
     gradient_checkpointing: Resumable[bool] = False  # recompute activations in the backward pass, to save memory
+    prefill_tokens: MemorySetting[Resumable[PositiveInt | None]] = None  # of those replies' prompts, read in one pass
+    stop_at_closing_tag: bool = False  # end a reply at </action>, without waiting for the model's end token
 
     def __post_init__(self) -> None:
         Learner.__init__(self)
@@ -58,6 +60,8 @@ class LanguageAgent(Learner):
         self._check_settings()
 
         source = self.model_type()
+        if self.lora_type:  # otherwise its weights are trained, in float32
+            source = source.computing_in(self._compute_dtype())
         tokenizer = source.tokenizer()
         model = source.model(tokenizer)
         context = getattr(model.config, "max_position_embeddings", None)
@@ -75,6 +79,11 @@ class LanguageAgent(Learner):
         self.losses = Losses(self.network, self.algorithm, self.temperature, self.micro_batch_size, self.setup.autocast)
         self._epoch = 0
         self._rng = np.random.default_rng(0)
+
+    def _compute_dtype(self) -> torch.dtype:
+        one = torch.ones(1, 1, device=self.setup.device)
+        with self.setup.autocast():
+            return (one @ one).dtype
 
     def _check_settings(self) -> None:
         setup = self.setup
@@ -113,6 +122,8 @@ class LanguageAgent(Learner):
                     temperature,
                     generator=None if greedy else generator,
                     batch_size=self.generation_batch_size,
+                    prefill_tokens=self.prefill_tokens,
+                    is_complete=self.chat.closes_action if self.stop_at_closing_tag else None,
                 )
 
         return LanguagePolicy(self.chat, sample)
@@ -154,16 +165,23 @@ class LanguageAgent(Learner):
     def _update(
         self, rows: list[Row], loss_of: Callable[[list[Row]], tuple[Loss, Sums]], gains: Tensor | None, optim: Optim
     ) -> Metrics:
-        """Takes one optimiser step, accumulating the gradient over micro-batches. The metrics are means per token."""
+        """Takes one optimiser step, accumulating the gradient over micro-batches.
+
+        The loss is a mean over the tokens of all rows. The other metrics are means over those that had to be read.
+        """
         means: Metrics = {}
-        tokens = sum(len(row.response) for row in rows)
+        needed = rows if self._cloning else self.losses.rows_with_gradient(rows)
+        tokens = sum(len(row.response) for row in needed)
+        tokens_left_out = sum(len(row.response) for row in rows) - tokens
 
         def losses() -> Iterator[Loss]:
-            for batch in micro_batches(rows, self.micro_batch_size):
+            for batch in micro_batches(needed, self.micro_batch_size):
                 loss, sums = loss_of(batch)
                 for name, total in sums.items():
                     means[name] = means.get(name, 0.0) + total / tokens
                 yield loss
+            if tokens_left_out:
+                yield Loss(torch.zeros((), device=self.setup.device), tokens_left_out)
 
         with self.network.perturbed(gains):
             stepped = optim.step(losses())

@@ -5,8 +5,10 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ...data import UserError
-from .prompts import Observation, Prompt, Turn
+from .prompts import CLOSE, Observation, Prompt, Turn
 
 MARK = "ginrlmessage"  # stands in for the user's message while the template is rendered
 
@@ -34,6 +36,7 @@ class Chat:
         self.max_response_tokens = max_response_tokens
         self.stops = sorted({tokenizer.eos_token_id, *stops})  # the tokens that end a reply
         self._warned = False
+        self._may_close: dict[int, bool] = {}  # by token: whether it holds the closing tag's last character
 
         rendered = tokenizer.apply_chat_template(
             [{"role": "user", "content": MARK}],
@@ -113,6 +116,16 @@ class Chat:
                 f"reply. Raise LanguageAgent.max_response_tokens from {self.max_response_tokens}."
             )
         return [[*reply, self.tokenizer.eos_token_id] for reply in replies]
+
+    def closes_action(self, response: np.ndarray) -> bool:
+        """Whether a response's last token completes the closing tag, which may be split into tokens in any way."""
+        last = int(response[-1])
+        if last not in self._may_close:
+            self._may_close[last] = CLOSE[-1] in self.text([last])
+        if not self._may_close[last]:
+            return False
+        ending = self.text(response[-len(CLOSE) :].tolist())  # at worst, each character is a token
+        return CLOSE in (ending.lower() if self.prompt.lowercase else ending)
 
     def text(self, response: list[int]) -> str:
         """Decodes a response, without its stop token."""

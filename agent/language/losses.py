@@ -11,8 +11,8 @@ from torch import Tensor
 
 from ..learner import Loss, Optim
 from .gigpo import GiGPO, entropy, kl_estimate
-from .network import Network
-from .rows import Row, micro_batches
+from .network import Network, Predictions
+from .rows import Row, proportional_rows
 
 Sums = dict[str, Tensor]  # metrics, each summed over the response tokens
 
@@ -34,12 +34,10 @@ class Losses:
         """Repeats each row's value for every token of its response. (R,) -> (K,)"""
         return self._tensor(np.repeat(values, [len(row.response) for row in rows]))
 
-    def log_probs(self, rows: Sequence[Row], temperature: float) -> tuple[Tensor, Tensor]:
-        """Returns the log-probabilities of the responses' tokens (K,), and of the whole vocabulary there (K, V)."""
+    def predict(self, rows: Sequence[Row], temperature: float, separate: bool = False) -> Predictions:
+        """Runs the network. What the rows have in common is read once, unless they are to be `separate`."""
         with self.autocast():
-            distributions = self.network([row.prompt for row in rows], [row.response for row in rows], temperature)
-        tokens = self._tensor([token for row in rows for token in row.response], torch.int64)
-        return distributions.gather(1, tokens[:, None])[:, 0], distributions
+            return self.network([row.prompt for row in rows], [row.response for row in rows], temperature, separate)
 
     def _surrogate(self, rows: Sequence[Row], log_probs: Tensor) -> tuple[Tensor, Tensor]:
         """Returns each token's clipped loss, and the log of its probability now over that when it was sampled."""
@@ -50,9 +48,17 @@ class Losses:
 
     def cloning(self, rows: Sequence[Row]) -> tuple[Loss, Sums]:
         """The negative log-likelihood of the responses."""
-        log_probs, distributions = self.log_probs(rows, 1.0)
-        sums = {"action_nll": -log_probs.detach().sum(), "token_accuracy": (log_probs == distributions.amax(1)).sum()}
+        distributions, index, log_probs = self.predict(rows, 1.0)
+        is_likeliest = log_probs == distributions.detach().amax(1)[index]
+        sums = {"action_nll": -log_probs.detach().sum(), "token_accuracy": is_likeliest.sum()}
         return Loss(-log_probs.sum(), len(log_probs)), sums
+
+    def rows_with_gradient(self, rows: list[Row]) -> list[Row]:
+        """Leaves out the rows whose GiGPO loss is 0 whatever the weights."""
+        if self.algorithm.entropy_coeff or self.algorithm.kl_coeff:
+            return rows
+        # Adam steps by its momentum on a gradient of zeros, but not where there is no gradient. So one row stays.
+        return [row for row in rows if row.advantage] or rows[:1]
 
     def gigpo(self, rows: Sequence[Row]) -> tuple[Loss, Sums]:
         """The clipped loss, less the entropy bonus, plus the penalty on the KL divergence from the base model."""
@@ -60,14 +66,15 @@ class Losses:
         reference_log_probs = None
         if algorithm.kl_coeff:
             with self.network.reference():
-                reference_log_probs = self.log_probs(rows, self.temperature)[0]
+                reference_log_probs = self.predict(rows, self.temperature).log_probs
 
-        log_probs, distributions = self.log_probs(rows, self.temperature)
+        distributions, index, log_probs = self.predict(rows, self.temperature)
         surrogate, log_ratio = self._surrogate(rows, log_probs)
         ratio = log_ratio.detach().exp()
+        entropies = entropy(distributions if algorithm.entropy_coeff else distributions.detach())
         terms = {
             "policy_loss": surrogate,
-            "entropy": entropy(distributions if algorithm.entropy_coeff else distributions.detach()),
+            "entropy": entropies.index_select(0, index),
             "ratio_error": (ratio - 1).abs(),
             "clip_fraction": (ratio < 1 - algorithm.clip_low) | (ratio > 1 + algorithm.clip_high),
         }
@@ -89,18 +96,24 @@ class Losses:
         def losses() -> Iterator[Loss]:
             # A row with no advantage or no response has a loss of 0 whatever the weights, so it needs no pass.
             active = [row for row in rows if row.advantage and row.response]
-            for batch in micro_batches(active, self.micro_batch_size):
+            groups = proportional_rows(active)
+            for start in range(0, len(groups), self.micro_batch_size):
+                batch = groups[start : start + self.micro_batch_size]
+                # One row with the sum of a group's advantages has the sum of their gradients.
+                merged = [group[0]._replace(advantage=sum(row.advantage for row in group)) for group in batch]
                 # Each row gets its own copy of the gains, so one backward pass gives every row's gradient.
-                row_gains = [layer.expand(len(batch), 1, -1).clone().requires_grad_() for layer in gains]
+                row_gains = [layer.expand(len(merged), 1, -1).clone().requires_grad_() for layer in gains]
                 with self.network.perturbed(row_gains):
-                    surrogate, _ = self._surrogate(batch, self.log_probs(batch, self.temperature)[0])
-                    response_lengths = self._per_token(batch, [len(row.response) for row in batch])
+                    log_probs = self.predict(merged, self.temperature, separate=True).log_probs
+                    surrogate, _ = self._surrogate(merged, log_probs)
+                    response_lengths = self._per_token(merged, [len(row.response) for row in merged])
                     total = (surrogate / response_lengths).sum()
                     loss_scale: list[Tensor] = []  # receives the factor that the optimiser multiplies the loss by
                     total.register_hook(loss_scale.append)
-                    yield Loss(total, len(batch))  # the optimiser runs the backward pass before this returns
+                    yield Loss(total, sum(map(len, batch)))  # the optimiser runs the backward pass before this returns
                 gradients = torch.stack([torch.zeros_like(g) if g.grad is None else g.grad for g in row_gains])
-                squared_gradients.add_((gradients / loss_scale[0]).square().sum((1, 2)))
+                shares = self._tensor([_squared_shares(group) for group in batch])
+                squared_gradients.add_(((gradients / loss_scale[0]).square() * shares[:, None, None]).sum((1, 2)))
             yield Loss(gains.new_zeros((), requires_grad=True), len(rows) - len(active))  # these count in the mean
 
         optim.gradient(losses())
@@ -108,3 +121,9 @@ class Losses:
         squared_norm = torch.nn.utils.get_total_norm(weight_gradients).square().to(gains)
         self.network.zero_grad()
         return optim.sum(squared_gradients) / optim.sum(self._tensor(len(rows))), squared_norm
+
+
+def _squared_shares(group: Sequence[Row]) -> float:
+    """Returns the sum of the squared gradients of proportional rows, divided by the square of their sum."""
+    total = sum(row.advantage for row in group)
+    return sum((row.advantage / total) ** 2 for row in group)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -34,6 +34,10 @@ class ModelSource(ABC):
     @abstractmethod
     def model(self, tokenizer: Any) -> Any:
         """Returns a causal language model of transformers."""
+
+    def computing_in(self, dtype: torch.dtype) -> "ModelSource":
+        """Returns the source to use in a run whose matrix products have that dtype."""
+        return self
 
 
 @contextmanager
@@ -80,13 +84,17 @@ class PretrainedModel(ModelSource):
 
     name: str | None = None
     revision: str | None = None  # a branch, tag or commit on the hub; None: the latest
-    dtype: Literal["float32", "bfloat16", "float16"] = "float32"  # of the frozen weights
+    # Of the frozen weights. 'auto' follows Experiment.mixed_precision, which saves converting them in every pass.
+    dtype: Literal["float32", "bfloat16", "float16", "auto"] = "float32"
     published = True
 
     def _name(self) -> str:
         if not self.name:
             raise UserError("LanguageAgent has no model. Bind PretrainedModel.name to a hub id or a folder.")
         return self.name
+
+    def computing_in(self, dtype: torch.dtype) -> "PretrainedModel":
+        return replace(self, dtype=str(dtype).removeprefix("torch.")) if self.dtype == "auto" else self
 
     def tokenizer(self) -> Any:
         return _pretrained_tokenizer(self._name(), self.revision)
@@ -96,7 +104,7 @@ class PretrainedModel(ModelSource):
             model, report = transformers.AutoModelForCausalLM.from_pretrained(
                 _folder_or_hub_id(self._name()),
                 revision=self.revision,
-                dtype=getattr(torch, self.dtype),
+                dtype=torch.float32 if self.dtype == "auto" else getattr(torch, self.dtype),
                 use_safetensors=True,
                 trust_remote_code=False,
                 output_loading_info=True,

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import gin
 import numpy as np
@@ -15,10 +15,26 @@ from torch import Tensor, nn
 from ...data import UserError
 from ...data.errors import import_extra
 from ...data.ranges import Positive, PositiveInt
+from .layout import Layout, padded, prefix_tree
 
 # The prefixes of a checkpoint's weights.
 BASE = "base."
 ADAPTER = "adapter."
+# The architectures in which tokens meet only in attention, and learn their order only from `position_ids`.
+PLAIN_ARCHITECTURES = ("llama", "qwen2", "qwen3")
+
+
+class Adapter(Protocol):
+    def wrap(self, model: Any) -> Any:
+        """Adds the adapter to `model` in place, and returns peft's wrapper around it."""
+
+
+class Predictions(NamedTuple):
+    """What a model predicts at the responses' tokens. Tokens that follow the same context may share a distribution."""
+
+    distributions: Tensor  # (D, V) log-probabilities
+    rows: Tensor  # (K,): which of those predicts each token
+    log_probs: Tensor  # (K,): of the tokens themselves
 
 
 @gin.configurable
@@ -52,7 +68,7 @@ class Network(nn.Module):
     def __init__(
         self,
         model: Any,
-        lora: LoRA | None,  # None: every weight is trained
+        lora: Adapter | None,  # None: every weight is trained
         stores_base: bool,  # True if the base model's weights cannot be loaded again from elsewhere
         checkpointing: bool = False,
     ) -> None:
@@ -65,6 +81,14 @@ class Network(nn.Module):
         self.model: Any = model
         self._peft: list[Any] = [lora.wrap(model)] if lora else []  # a list, so that its weights are not listed twice
         self._adapter = {name: weight for name, weight in model.named_parameters() if lora and weight.requires_grad}
+
+        # Then a mask alone says what each token sees, so sequences can share the tokens that they begin with.
+        config = model.config
+        self.plain_attention: bool = (
+            config.model_type in PLAIN_ARCHITECTURES
+            and config._attn_implementation == "sdpa"
+            and not getattr(config, "sliding_window", None)
+        )
 
         # The channels of a gated feed-forward network are the inputs of its last layer, `down_proj`.
         self._gains: Tensor | Sequence[Tensor] | None = None
@@ -134,19 +158,34 @@ class Network(nn.Module):
         with torch.no_grad(), self.perturbed(None), self._peft[0].disable_adapter():
             yield
 
-    def forward(self, prompts: Sequence[list[int]], responses: Sequence[list[int]], temperature: float) -> Tensor:
-        """Returns the log-probabilities (K, V) that predict the responses' tokens. Prompts get no logits."""
-        lengths = [len(prompt) + len(response) - 1 for prompt, response in zip(prompts, responses, strict=True)]
-        tokens = np.zeros((len(prompts), max(lengths)), np.int64)
-        predicts = np.zeros(tokens.shape, bool)  # True where the next token belongs to the response
-        for row, (prompt, response, length) in enumerate(zip(prompts, responses, lengths, strict=True)):
-            tokens[row, :length] = (prompt + response)[:-1]
-            predicts[row, len(prompt) - 1 : length] = True
-        inputs = torch.from_numpy(tokens).to(self.device)
-        kept = torch.from_numpy(predicts).to(self.device)
-        # Padding comes last, where a causal model cannot see it. With no mask, attention takes its fastest kernel.
-        logits = self.model(input_ids=inputs, use_cache=False, logits_to_keep=kept).logits
-        return (logits.float() / temperature).log_softmax(-1)
+    def arrange(self, sequences: Sequence[list[int]]) -> Layout:
+        """Returns the layout in which the model reads the sequences fastest. Equal ones are read once in any."""
+        if not self.plain_attention:
+            return padded(sequences)
+        layouts = (padded(sequences), prefix_tree(sequences))
+        return min(layouts, key=lambda layout: layout.cost(self.model.config.hidden_size))
+
+    def read(self, layout: Layout, places: np.ndarray, use_cache: bool = False) -> tuple[Any, Tensor]:
+        """Runs the model, with logits (D, V) at those places (K,) only. Also returns each place's row in them (K,)."""
+        different, rows = np.unique(places, return_inverse=True)
+        wanted = np.zeros(layout.tokens.shape, bool)
+        wanted.flat[different] = True
+        kept = torch.from_numpy(wanted).to(self.device)
+        output = self.model(**layout.inputs(self.device), use_cache=use_cache, logits_to_keep=kept)
+        return output, torch.from_numpy(rows).to(self.device)
+
+    def forward(
+        self, prompts: Sequence[list[int]], responses: Sequence[list[int]], temperature: float, separate: bool = False
+    ) -> Predictions:
+        """Predicts the responses' tokens. With `separate`, each row is read by itself, as gains of its own require."""
+        sequences = [(prompt + response)[:-1] for prompt, response in zip(prompts, responses, strict=True)]
+        layout = padded(sequences, merge_equal=False) if separate else self.arrange(sequences)
+        predicting = [places[len(prompt) - 1 :] for prompt, places in zip(prompts, layout.places, strict=True)]
+        output, rows = self.read(layout, np.concatenate(predicting))
+        distributions = (output.logits.float() / temperature).log_softmax(-1)
+        tokens = torch.tensor([token for each in responses for token in each], dtype=torch.int64, device=self.device)
+        log_probs = distributions.flatten().index_select(0, rows * distributions.shape[1] + tokens)
+        return Predictions(distributions, rows, log_probs)
 
     def weights(self) -> dict[str, Tensor]:
         """Returns what a checkpoint stores: the adapter, and the base model if it cannot be loaded from elsewhere."""

@@ -40,6 +40,7 @@ class Prompt:
     max_characters: PositiveInt = 13_000  # a longer message loses its history
     think: bool = False  # ask for reasoning in <think> tags, and count a reply without them as malformed
     lowercase: bool = True  # convert a reply to lower case before it is parsed
+    max_observation_characters: PositiveInt | None = None  # a longer observation, present or past, loses its end
 
     def __post_init__(self) -> None:
         placeholders = {
@@ -60,7 +61,7 @@ class Prompt:
         """Writes one turn's message. `history` ends with the previous turn, and `steps` turns have been taken."""
         recent = history[max(len(history) - self.history_length, 0) :]
         turns = "".join(
-            Template(self.turn).substitute(number=number, observation=seen(earlier), action=action)
+            Template(self.turn).substitute(number=number, observation=self._shown(earlier), action=action)
             for number, (earlier, action) in enumerate(recent, steps - len(recent) + 1)
         )
         thinking = "Reason between <think> and </think> first. " if self.think else ""
@@ -73,12 +74,15 @@ class Prompt:
             role=self.role,
             steps=steps,
             history=turns,
-            observation=seen(observation),
+            observation=self._shown(observation),
             format=f"{thinking}Answer with exactly one action, between {OPEN} and {CLOSE}.",
         )
         if recent and len(message) > self.max_characters:
             return self.message(observation, (), steps)
         return message
+
+    def _shown(self, observation: Observation) -> str:
+        return seen(observation)[: self.max_observation_characters]
 
     def parse(self, reply: str) -> tuple[str, bool]:
         """Returns the action in a reply, and whether the reply was well formed."""

@@ -1,6 +1,7 @@
 """Turns trajectories into training examples, called rows: from the agent's own episodes, or from demonstrations."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -83,6 +84,27 @@ def shown_rows(windows: Sequence[Window], chat: Chat) -> list[Row]:
 
 
 def micro_batches(rows: Sequence[Row], size: int) -> Iterator[list[Row]]:
-    """Divides the rows into batches of `size`. Rows of similar length go together, so they need little padding."""
-    ordered = sorted(rows, key=lambda row: len(row.prompt) + len(row.response))
-    return (ordered[start : start + size] for start in range(0, len(ordered), size))
+    """Divides the rows into batches of `size` different ones. Rows with equal tokens stay together and count once.
+
+    Rows are sorted by their prompts, so that a batch needs little padding and shares as many tokens as it can.
+    """
+    ordered = sorted(rows, key=_tokens_in_order)
+    groups = [list(equal) for _, equal in itertools.groupby(ordered, _tokens_in_order)]
+    for start in range(0, len(groups), size):
+        yield [row for equal in groups[start : start + size] for row in equal]
+
+
+def _tokens_in_order(row: Row) -> tuple[int, list[int], list[int]]:
+    return len(row.prompt), row.prompt, row.response
+
+
+def proportional_rows(rows: Sequence[Row]) -> list[list[Row]]:
+    """Groups the rows whose clipped losses are multiples of each other, with the shortest rows first.
+
+    The loss is proportional to the advantage as long as that keeps its sign, which decides where the ratio is clipped.
+    """
+    groups: dict[Hashable, list[Row]] = {}
+    for row in sorted(rows, key=lambda row: len(row.prompt) + len(row.response)):
+        key = (tuple(row.prompt), tuple(row.response), row.log_probs.tobytes(), row.advantage > 0)
+        groups.setdefault(key, []).append(row)
+    return list(groups.values())

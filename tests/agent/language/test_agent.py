@@ -6,73 +6,17 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Discrete
-from toy_language import NARROW, WORDS, Farm
+from toy_language import NARROW, WORDS
 from toy_runs import differing
+from toy_trial import LOUD, Trial
 
-from ginrl.agent.language import ChannelNoise, LanguageAgent, LoRA, PretrainedModel, RandomModel
-from ginrl.agent.language.generation import generate
+from ginrl.agent.language import LanguageAgent, LoRA, PretrainedModel, RandomModel
 from ginrl.agent.language.rows import played_rows
 from ginrl.data import Spaces, UserError
-from ginrl.envs import GymTask, Scenario
+from ginrl.envs import Scenario
 from ginrl.envs.scenarios import FixedScenarios, GroupedScenarios
-from ginrl.experiments import Experiment
-from ginrl.experiments.runtime.distributed import DistributedRuntime
 
-LOUD = partial(ChannelNoise, sigma=0.5, warmup_steps=0, alpha=1.0)
-MODEL = partial(RandomModel, WORDS, config=NARROW | {"initializer_range": 0.2, "attention_dropout": 0.5})
 GPT2 = partial(RandomModel, WORDS, "gpt2", {"n_embd": 16, "n_layer": 1, "n_head": 2})
-
-
-class Trial:
-    """A tiny agent whose adapter is not zero, and a step's worth of its episodes with rewards that differ."""
-
-    def __init__(self, precision="no", **settings):
-        torch.manual_seed(0)
-        defaults = {"model_type": MODEL, "lora_type": partial(LoRA, 4, 4), "noise_type": LOUD}
-        agent_type = partial(LanguageAgent, max_prompt_tokens=99, max_response_tokens=6, **defaults | settings)
-        self.experiment = Experiment(
-            task=GymTask(Farm),
-            agent_type=agent_type,
-            train_scenarios_per_epoch=3,
-            group_size=4,
-            env_mode="sync",
-            batch_size=12,
-            learning_rate=1e-2,
-            lr_warmup_steps=0,
-        )
-        self.spaces, engine = self.experiment.find_spaces(), DistributedRuntime(precision)
-        self.agent = self.experiment.make_learner(self.spaces, engine)
-        self.optim = self.experiment.make_optim(self.agent, engine)
-        for name, weight in self.agent.state_dict().items():
-            if "lora_B" in name:
-                weight.normal_(0, 0.1)
-
-    def play(self, explore=True):
-        with self.experiment.collector("train", self.spaces, (), piece_length=lambda: 99) as collector:
-            scenarios = FixedScenarios(map(Scenario, [0, 1, 2] * 4))
-            episodes = collector.run(self.agent.policy(explore), scenarios).trajectories
-        return [replace(t, rewards=t.rewards + (n % 2) * (t.scenario > 0)) for n, t in enumerate(episodes)]
-
-    def rows(self):
-        return played_rows(self.play(), self.agent.chat, self.agent.algorithm)
-
-    def step(self):
-        return list(self.agent.learn(self.play(), self.optim))
-
-    def weights(self):
-        return {name: value.clone() for name, value in self.agent.state_dict().items()}
-
-
-def test_cached_batches_generate_what_transformers_does_row_by_row():
-    network = Trial().agent.network
-    prompts = [[5, 6, 7, 8, 1], [9, 1], [5, 6, 7, 8, 1], [10, 3, 1], [7], [6, 6, 4]]
-    stops = [int(generate(network, prompts, [], 6, 1.0, None, 9).tokens[1, 2])]
-    replies = generate(network, prompts, stops, 6, 1.0, None, 5)
-    assert len(set(replies.lengths)) > 1
-    for prompt, tokens, length in zip(prompts, replies.tokens, replies.lengths, strict=True):
-        inputs = torch.tensor([prompt], device=network.device)
-        expected = network.model.generate(inputs, max_new_tokens=6, do_sample=False, eos_token_id=stops)
-        assert tokens[:length].tolist() == expected[0, len(prompt) :].tolist()
 
 
 @pytest.mark.parametrize("settings", [{}, {"temperature": 0.7, "gradient_checkpointing": True}, {"lora_type": None}])
@@ -89,12 +33,12 @@ def test_the_ratio_is_one_before_each_steps_first_update_and_only_under_its_nois
 def test_gains_scale_the_channels_of_the_base_and_of_the_adapter():
     agent, row = Trial().agent, ([[5, 6, 1]], [[3, 8, 4]], 1.0)
     with agent.network.perturbed(gains := agent.gains()):
-        found = agent.network(*row)
+        found = agent.network(*row).distributions
     for name, weight in agent.state_dict().items():
         if "down_proj" in name and "lora_B" not in name:
             weight *= gains[int(name.split(".")[3])]
     assert found.shape == (3, len(agent.chat.tokenizer))  # logits at the response's tokens only
-    torch.testing.assert_close(found, agent.network(*row))
+    torch.testing.assert_close(found, agent.network(*row).distributions)
 
 
 @pytest.mark.parametrize("checkpointing", [False, True])
@@ -102,12 +46,14 @@ def test_sensitivity_equals_a_loop_of_single_rows(checkpointing):
     trial = Trial(micro_batch_size=5, gradient_checkpointing=checkpointing)
     agent, rows = trial.agent, trial.rows()
     rows[0], rows[1] = rows[0]._replace(advantage=0.0), rows[1]._replace(response=[])
+    rows += [rows[2]._replace(advantage=advantage) for advantage in (0.5, 2.0, -0.5, -3.0)]  # these are merged
+    rows += [rows[2]._replace(advantage=1.0, log_probs=rows[2].log_probs + 0.1)]
     gains, parameters = agent.gains(), list(trial.optim.parameters.values())
     trial.step()  # so that ρ is not 1
     squares, mean = torch.zeros_like(gains), 0
     for row in filter(lambda row: row.response, rows):
         with agent.network.perturbed(own := gains.clone().requires_grad_()):
-            log_ratio = agent.losses.log_probs([row], 1.0)[0] - torch.tensor(row.log_probs).to(gains)
+            log_ratio = agent.losses.predict([row], 1.0).log_probs - torch.tensor(row.log_probs).to(gains)
             loss = agent.algorithm.surrogate(log_ratio, torch.tensor(row.advantage)).mean()
             of_gains, *of_weights = torch.autograd.grad(loss, [own, *parameters])
         squares += of_gains**2 / len(rows)
@@ -184,6 +130,13 @@ def test_mixed_precision_learns_with_float32_adapters():
     assert computed == {torch.bfloat16}
     assert first["ratio_error"] < 0.05 and 0 < last["squared_gradient_norm"] < torch.inf
     assert {p.dtype for p in trial.optim.parameters.values()} == {torch.float32}
+
+
+@pytest.mark.parametrize("precision, dtype", [("no", torch.float32), ("bf16", torch.bfloat16)])
+def test_frozen_weights_can_follow_the_precision(precision, dtype, tmp_path):
+    Trial(lora_type=None).agent.export(tmp_path)
+    network = Trial(precision, model_type=partial(PretrainedModel, str(tmp_path / "base"), dtype="auto")).agent.network
+    assert {(p.requires_grad, p.dtype) for p in network.parameters()} == {(False, dtype), (True, torch.float32)}
 
 
 @pytest.mark.parametrize("architecture", ["llama", "phi3", "gemma2"])

@@ -100,3 +100,11 @@ def test_word_tokens_give_an_action_back():
     chat = Chat(word_tokenizer(["click[", "]", "buy", "now"]), Prompt(), 99, 9, [])
     [response] = chat.responses(["click[Buy Now]"])
     assert len(response) == 7 and chat.prompt.parse(chat.text(response)) == ("click[buy now]", True)
+
+
+def test_observations_can_be_cut_but_the_task_is_not():
+    prompt = Prompt(
+        template="$task|$history|$observation", task="$task", turn="$observation", max_observation_characters=9
+    )
+    observation = {"task": "a long enough task", "page": "first second"}
+    assert prompt.message(observation, [(observation, "go")], 1) == "a long enough task|page: fir|page: fir"
