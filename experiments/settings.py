@@ -92,7 +92,7 @@ class Settings:
     local_time_optimizer: bool = False
     """Restarts Adam's step count about as often as the target networks turn over."""
     mixed_precision: OptimiserSetting[Literal["no", "bf16", "fp16", "auto"]] = "no"
-    """One value for all phases. 'fp16' needs a GPU. 'auto' is 'bf16' on a GPU that has it, and otherwise 'no'."""
+    """One value for all phases. 'fp16' needs a GPU. 'auto' is 'bf16' where the processor has it, or else 'no'."""
     freeze: OptimiserSetting[Sequence[str]] = ()
     """Parts of the learner that are not trained, such as 'tstep_encoder' or 'traj_encoder.layers.0'."""
 

@@ -202,7 +202,11 @@ class LanguageAgent(Learner):
         if self.noise is None or gains is None:
             return {}
         std = self.noise.std  # this epoch's, which the update replaces
-        sensitivity, squared_norm = self.losses.sensitivity(rows, gains, optim)
+        if self.noise.measure_sensitivity:
+            sensitivity, squared_norm = self.losses.sensitivity(rows, gains, optim)
+        else:
+            sensitivity = None
+            squared_norm = self.losses.squared_gradient_norm(rows, gains, optim)
         self.noise.update(sensitivity, squared_norm)
         return {"noise_std": std, "squared_gradient_norm": squared_norm}
 

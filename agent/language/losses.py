@@ -12,7 +12,7 @@ from torch import Tensor
 from ..learner import Loss, Optim
 from .gigpo import GiGPO, entropy, kl_estimate
 from .network import Network, Predictions
-from .rows import Row, proportional_rows
+from .rows import Row, micro_batches, proportional_rows
 
 Sums = dict[str, Tensor]  # metrics, each summed over the response tokens
 
@@ -94,8 +94,7 @@ class Losses:
         squared_gradients = torch.zeros_like(gains)
 
         def losses() -> Iterator[Loss]:
-            # A row with no advantage or no response has a loss of 0 whatever the weights, so it needs no pass.
-            active = [row for row in rows if row.advantage and row.response]
+            active = _active(rows)
             groups = proportional_rows(active)
             for start in range(0, len(groups), self.micro_batch_size):
                 batch = groups[start : start + self.micro_batch_size]
@@ -104,10 +103,7 @@ class Losses:
                 # Each row gets its own copy of the gains, so one backward pass gives every row's gradient.
                 row_gains = [layer.expand(len(merged), 1, -1).clone().requires_grad_() for layer in gains]
                 with self.network.perturbed(row_gains):
-                    log_probs = self.predict(merged, self.temperature, separate=True).log_probs
-                    surrogate, _ = self._surrogate(merged, log_probs)
-                    response_lengths = self._per_token(merged, [len(row.response) for row in merged])
-                    total = (surrogate / response_lengths).sum()
+                    total = self._sum_of_row_means(merged, separate=True)
                     loss_scale: list[Tensor] = []  # receives the factor that the optimiser multiplies the loss by
                     total.register_hook(loss_scale.append)
                     yield Loss(total, sum(map(len, batch)))  # the optimiser runs the backward pass before this returns
@@ -116,11 +112,38 @@ class Losses:
                 squared_gradients.add_(((gradients / loss_scale[0]).square() * shares[:, None, None]).sum((1, 2)))
             yield Loss(gains.new_zeros((), requires_grad=True), len(rows) - len(active))  # these count in the mean
 
-        optim.gradient(losses())
-        weight_gradients = [parameter.grad for parameter in self.network.parameters() if parameter.grad is not None]
-        squared_norm = torch.nn.utils.get_total_norm(weight_gradients).square().to(gains)
-        self.network.zero_grad()
+        squared_norm = self._squared_norm(losses(), optim)
         return optim.sum(squared_gradients) / optim.sum(self._tensor(len(rows))), squared_norm
+
+    def squared_gradient_norm(self, rows: Sequence[Row], gains: Tensor, optim: Optim) -> Tensor:
+        """Returns the second statistic of `sensitivity` alone. That is faster, since rows can share their tokens."""
+
+        def losses() -> Iterator[Loss]:
+            active = _active(rows)
+            for batch in micro_batches(active, self.micro_batch_size):
+                yield Loss(self._sum_of_row_means(batch), len(batch))
+            yield Loss(gains.new_zeros(()), len(rows) - len(active))
+
+        with self.network.perturbed(gains):
+            return self._squared_norm(losses(), optim)
+
+    def _sum_of_row_means(self, rows: Sequence[Row], separate: bool = False) -> Tensor:
+        """Sums, over the rows, the mean clipped loss of each one's tokens."""
+        surrogate, _ = self._surrogate(rows, self.predict(rows, self.temperature, separate).log_probs)
+        return (surrogate / self._per_token(rows, [len(row.response) for row in rows])).sum()
+
+    def _squared_norm(self, losses: Iterator[Loss], optim: Optim) -> Tensor:
+        """Returns the squared norm of the mean loss's gradient by the weights, and leaves no gradient behind."""
+        optim.gradient(losses)
+        gradients = [parameter.grad for parameter in self.network.parameters() if parameter.grad is not None]
+        squared_norm = self._tensor(torch.nn.utils.get_total_norm(gradients).square())
+        self.network.zero_grad()
+        return squared_norm
+
+
+def _active(rows: Sequence[Row]) -> list[Row]:
+    """Leaves out the rows with no advantage or no response. Their clipped loss is 0 whatever the weights."""
+    return [row for row in rows if row.advantage and row.response]
 
 
 def _squared_shares(group: Sequence[Row]) -> float:

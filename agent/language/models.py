@@ -69,7 +69,11 @@ def _loading(name: str) -> Iterator[Any]:
 def _pretrained_tokenizer(name: str, revision: str | None = None) -> Any:
     with _loading(name) as transformers:
         location = _folder_or_hub_id(name)
-        return transformers.AutoTokenizer.from_pretrained(location, revision=revision, trust_remote_code=False)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(location, revision=revision, trust_remote_code=False)
+        if (tokenizer.eos_token, tokenizer.unk_token) == (END, UNKNOWN):
+            # An exported `word_tokenizer`. Beside a Qwen2 model, AutoTokenizer rebuilds it as Qwen's own kind.
+            return transformers.PreTrainedTokenizerFast.from_pretrained(location, revision=revision)
+        return tokenizer
 
 
 def _folder_or_hub_id(name: str) -> str:

@@ -57,11 +57,14 @@ class ChannelNoise(nn.Module):
     damping: Positive = 0.01  # added to the relative sensitivity, so that a value of 0 gives a finite ratio
     min_variance_ratio: Fraction = 0.25  # this and the next bound each channel's v
     max_variance_ratio: Annotated[float, Ge(1)] = 4.0
+    measure_sensitivity: bool = True  # only an alpha above 0 uses it; without it, turns share their tokens in the pass
 
     def __post_init__(self) -> None:
         nn.Module.__init__(self)
         if self.scale_floor > self.scale_cap:
             raise UserError(f"ChannelNoise.scale_floor = {self.scale_floor} is above scale_cap = {self.scale_cap}.")
+        if self.alpha and not self.measure_sensitivity:
+            raise UserError(f"ChannelNoise.alpha = {self.alpha} needs ChannelNoise.measure_sensitivity = True.")
         self.steps = nn.Buffer(torch.tensor(0))
         self.scale = nn.Buffer(torch.tensor(float(self.initial_scale)))
         # The moving average of the sensitivity over its layer's mean. A layer holds zeros until it is first measured.
@@ -81,12 +84,14 @@ class ChannelNoise(nn.Module):
         draws = torch.from_numpy(rng.standard_normal(self.variance.shape, np.float32)).to(self.variance.device)
         return 1 + self.std * self.variance.sqrt() * draws
 
-    def update(self, sensitivity: Tensor, squared_norm: Tensor) -> None:
+    def update(self, sensitivity: Tensor | None, squared_norm: Tensor) -> None:
         """Ends a step, and sets the next one's noise from the results of `Losses.sensitivity`, if they are finite."""
         self.steps += 1
-        if not (sensitivity.isfinite().all() and squared_norm.isfinite()):
+        if not (squared_norm.isfinite() and (sensitivity is None or sensitivity.isfinite().all())):
             return
         self.scale.copy_(squared_norm.clamp(self.scale_floor, self.scale_cap))
+        if sensitivity is None:
+            return
 
         layer_means = sensitivity.mean(1, keepdim=True)
         decay = self.ema_decay * self.sensitivity.any(1, keepdim=True)  # 0 for a layer's first measurement

@@ -4,13 +4,16 @@ import json
 import shutil
 from dataclasses import asdict
 
+import gin
 import pytest
 import torch
 from toy_language import ANIMALS, NARROW, SMOLLM
 from toy_runs import FARM, column, differing, flags, records, tensors
 
 from ginrl.agent.language import ChannelNoise, GiGPO, LoRA, Prompt
+from ginrl.agent.language.chat import Chat
 from ginrl.agent.language.network import Network
+from ginrl.envs.wrappers import SCRIPTED_ACTION
 from ginrl.experiments import Experiment, load_policy, train
 from ginrl.experiments.loading.acting import load_learner
 from ginrl.experiments.loading.request import ConfigRequest
@@ -55,6 +58,22 @@ def test_gigpo_learns_what_the_demonstrator_only_guessed(farm):
     assert_plain_peft_agrees(farm, farm / "gigpo/export/base")
 
 
+def test_a_new_run_starts_from_an_exported_adapter(farm, tmp_path):
+    export = farm / "gigpo/export"
+    start = ["LanguageAgent.model_type = @PretrainedModel", f"PretrainedModel.name = {str(export / 'base')!r}"]
+    start += ["LanguageAgent.lora_type = @PretrainedLoRA", f"PretrainedLoRA.folder = {str(export / 'adapter')!r}"]
+    config = tmp_path / "gigpo_alone.gin"
+    config.write_text("".join(line for line in FARM.read_text().splitlines(True) if not line.startswith("clone/")))
+    run = tmp_path / "run"
+    train(config, [*start, "Run.phases = ['gigpo']", "Experiment.epochs = 1"], run)
+    assert column(run, "dev/mean_return")[0] == 2
+    trained = {name: value for name, value in tensors(farm, 20, "gigpo").items() if name.startswith("adapter.")}
+    first = tensors(run, 0, "gigpo")
+    assert trained and all(torch.equal(first[name], value) for name, value in trained.items())
+    loaded = load_learner(run)[0].state_dict()
+    assert not differing(loaded, tensors(run, 1, "gigpo")) and differing(loaded, first) >= trained.keys()
+
+
 def test_export_names_the_learner_that_it_refuses(farm, ginrl, tmp_path):
     error = ginrl("export", farm, "--out", tmp_path / "policy.onnx", status=2).err
     assert "The learner LanguageAgent (Experiment.agent_type) cannot be exported" in error
@@ -86,8 +105,9 @@ def test_webshop_qwen_has_the_reference_runs_values(shared):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr("ginrl.agent.language.LanguageAgent.__post_init__", lambda self: None)  # which downloads
             agent = experiment.agent_type(None)
-        name = agent.model_type().name
-    assert name == run["base_model"] == adapter["base_model_name_or_path"]
+        model = agent.model_type()
+    assert len(model.revision) == 40  # a commit, where a branch could move
+    assert model.name == run["base_model"] == adapter["base_model_name_or_path"]
     assert (lora.rank, lora.alpha, sorted(lora.targets)) == (
         adapter["r"],
         adapter["lora_alpha"],
@@ -97,6 +117,7 @@ def test_webshop_qwen_has_the_reference_runs_values(shared):
         "actor_micro_batch_size_per_gpu": agent.micro_batch_size,
         "clip_ratio_high": algorithm.clip_high,
         "clip_ratio_low": algorithm.clip_low,
+        "completed_checkpoint_keep_interval": experiment.ckpt_keep_interval,
         "entropy_coeff": algorithm.entropy_coeff,
         "gamma": algorithm.gamma,
         "history_length": prompt.history_length,
@@ -130,6 +151,7 @@ def test_webshop_qwen_has_the_reference_runs_values(shared):
     theirs |= {"scale_cap": "global_scale_clip_multiplier"}
     settings = run["perturbation"]["settings"]
     assert noise.pop("fixed_scale") is None and settings["global_scale_fixed_multiplier"] < 0
+    assert not noise.pop("measure_sensitivity") and settings["alpha"] == 0
     del noise["layers"], noise["channels"]
     assert noise == {name: settings[theirs.get(name, name)] for name in noise}
 
@@ -166,8 +188,8 @@ def test_webshop_smollm_from_rollouts_to_a_plain_adapter(catalogue, smollm_token
         "Experiment.dev_episodes = 1",
         "Experiment.score_heldout = False",
     ]
-    ginrl("train", "webshop_smollm", "--dir", tmp_path, *flags(*short, "gigpo/Experiment.epochs = 1"))
-    ginrl("train", "webshop_smollm", "--dir", tmp_path, *flags(*short))
+    ginrl("train", "v1/webshop_smollm", "--dir", tmp_path, *flags(*short, "gigpo/Experiment.epochs = 1"))
+    ginrl("train", "v1/webshop_smollm", "--dir", tmp_path, *flags(*short))
     steps = records(tmp_path, "learn/noise_std")
     assert len(steps) == 2 and max(step["learn/ratio_error"] for step in steps) < 1e-3
     assert any(step["learn/advantage_magnitude"] > 0 and step["learn/squared_gradient_norm"] > 0 for step in steps)
@@ -175,3 +197,19 @@ def test_webshop_smollm_from_rollouts_to_a_plain_adapter(catalogue, smollm_token
     assert last["noise.steps"] == 2 and last["noise.sensitivity"].any() and not any(n.startswith("base.") for n in last)
     assert [r["epoch"] for r in records(tmp_path, "dev/mean_success") if r["phase"] == "gigpo"] == [0, 1, 2]
     assert_plain_peft_agrees(tmp_path, SMOLLM)
+
+
+def test_webshop_smollm_clone_has_room_for_every_search_and_shows_the_first_result(catalogue, smollm_tokenizer):
+    with ConfigRequest(["webshop_smollm_clone"], [catalogue]).load().active():
+        experiment = Experiment()
+        limits = [gin.query_parameter(f"LanguageAgent.max_{part}_tokens") for part in ("prompt", "response")]
+        chat = Chat(smollm_tokenizer, Prompt(), *limits, stops=())
+    env = experiment.task.make("train", experiment.script)
+    longest = max(experiment.task.places("train"), key=lambda place: len(env.unwrapped.shop.goals[place].instruction))
+    first, _ = env.reset(seed=longest)
+    results, *_, info = env.step("")
+    search = info[SCRIPTED_ACTION]
+    click = env.step("")[-1][SCRIPTED_ACTION]
+    [prompt] = chat.prompts([(results, [(first, search)], 1)])
+    assert len(chat.responses([search])[0]) > 40 and len(prompt) < limits[0]
+    assert click.removeprefix("click[").removesuffix("]").upper() in smollm_tokenizer.decode(prompt)

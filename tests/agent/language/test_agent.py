@@ -63,6 +63,7 @@ def test_sensitivity_equals_a_loop_of_single_rows(checkpointing):
     assert squares.min() > 0
     torch.testing.assert_close(sensitivity, squares, rtol=1e-3, atol=0)
     torch.testing.assert_close(squared_norm, mean.square().sum(), rtol=1e-4, atol=0)
+    torch.testing.assert_close(agent.losses.squared_gradient_norm(rows, gains, trial.optim), squared_norm)
     assert all(p.grad is None for p in parameters) and not differing(before, trial.weights())
 
 
@@ -93,6 +94,16 @@ def test_base_weights_never_change_and_zero_sigma_is_no_noise():
         assert any(name.startswith("base.") for name in before) and not any(n.startswith("base.") for n in changed)
         ends.append({name: value for name, value in trial.weights().items() if not name.startswith("noise.")})
     assert not differing(ends[0], ends[1]) and differing(ends[0], ends[2])
+
+
+def test_isotropic_noise_is_the_same_without_measuring_the_sensitivity():
+    measured, unmeasured = (Trial(noise_type=partial(LOUD, alpha=0.0, measure_sensitivity=m)) for m in (True, False))
+    measured.step(), unmeasured.step()
+    assert measured.agent.noise.sensitivity.any() and not unmeasured.agent.noise.sensitivity.any()
+    assert measured.agent.noise.scale != 1
+    torch.testing.assert_close(unmeasured.agent.gains(), measured.agent.gains())
+    with pytest.raises(UserError, match="needs ChannelNoise.measure_sensitivity"):
+        LOUD(1, 1, measure_sensitivity=False)
 
 
 def test_validation_is_clean_and_leaves_the_training_gains():
