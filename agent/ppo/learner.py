@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...data import Sampling, Timesteps, Trajectory, Window
+from ...data import Sampling, Timesteps, Trajectory, UserError, Window
 from ...data.dataset import Split
 from ...data.markers import MemorySetting, OptimiserSetting, Resumable
 from ...data.ranges import Fraction, NonNegative, Positive, PositiveInt
@@ -56,6 +56,9 @@ class PPO(Learner):
     head_init: Init = "orthogonal"  # how the weights of the policy and value heads are drawn
     value_init_gain: Positive = 1.0  # a factor on the value head's first weights
     manual_gradient: Resumable[bool] = False  # compute the same loss faster, where manual.py covers the network
+    # For a Box: the log-std with which a phase starts training, in place of the loaded one. One value, or one for each
+    # of the action's entries. A clone's own noise is often too small to explore with.
+    log_std_reset: float | Sequence[float] | None = None
 
     on_policy = True
 
@@ -64,6 +67,7 @@ class PPO(Learner):
         setup = self.setup
         self.trunk = Trunk(setup)
         self.actor = PolicyHead(self.trunk.d_output, setup.spaces.actions, self.head_init, self.log_std_init)
+        self._first_log_std = self._checked_log_std_reset()
         self.value_trunk = None if self.share_encoder else Trunk(setup)
         self.value = initialise(Linear(self.trunk.d_output, 1), self.head_init, self.value_init_gain)
         self.value_norm = PopArtLayer(1, self.popart)
@@ -77,9 +81,26 @@ class PPO(Learner):
         self._epoch = 0
         self._rng = np.random.default_rng(0)
 
+    def _checked_log_std_reset(self) -> Tensor | None:
+        if self.log_std_reset is None:
+            return None
+        if self.actor.log_std is None:
+            raise UserError(f"PPO.log_std_reset is for actions in a Box, but these are {self.actor.kind}.")
+        log_std = torch.tensor(self.log_std_reset, dtype=torch.float32)
+        if log_std.shape not in ((), self.actor.log_std.shape) or not log_std.isfinite().all():
+            raise UserError(
+                f"PPO.log_std_reset = {self.log_std_reset} must be one finite number, or a list with one for each of "
+                f"the action's {len(self.actor.log_std)} entries."
+            )
+        return log_std
+
     def begin_epoch(self, epoch: int, rng: np.random.Generator) -> None:
         self._epoch = epoch
         self._rng = rng
+        # Not when weights are loaded, or a resumed or evaluated run would lose the noise that it has learnt.
+        if epoch == 0 and self._first_log_std is not None and self.actor.log_std is not None:
+            with torch.no_grad():
+                self.actor.log_std.copy_(self._first_log_std)
 
     def policy(self, explore: bool, slots: int = 1, seed: int = 0) -> ActingPolicy:
         self.eval()

@@ -17,6 +17,7 @@ OBSERVATIONS = gym.spaces.Box(0.0, 1.0, (259,), np.float32)
 ACTIONS = gym.spaces.Box(-1.0, 1.0, (2,), np.float32)
 SCRIPTS = ("expert", "idm")
 LIDAR_RANGE = 50.0  # metres
+PREVIOUS_ACTION = slice(4, 7)  # in the observation: the wheels' angle, and the last steering and throttle
 # MetaDrive's own 'crash' flag also covers the sidewalk. That counts as off-road here, and must not be charged twice.
 COLLISIONS = ("crash_vehicle", "crash_object", "crash_building", "crash_human")
 
@@ -51,11 +52,17 @@ class Driving(gym.Env):
     render_mode = "rgb_array"
 
     def __init__(
-        self, seeds: range, settings: dict[str, Any], cost: Callable[[Events, Events], float], script: str | None = None
+        self,
+        seeds: range,
+        settings: dict[str, Any],
+        cost: Callable[[Events, Events], float],
+        script: str | None = None,
+        hide_previous_action: bool = False,
     ) -> None:
         self.seeds = seeds
         self.cost = cost
         self.script = script
+        self.hide_previous_action = hide_previous_action
         self.so_far = Events()  # the worst of this episode's steps
         self.expert = simulator.Expert() if script == "expert" else None
         self._sensed = np.zeros(0)  # MetaDrive's last observation, with any entries that only the expert sees
@@ -67,7 +74,10 @@ class Driving(gym.Env):
     def _observe(self, sensed: np.ndarray) -> np.ndarray:
         """Keeps MetaDrive's observation for the expert, and returns the part that a learner sees."""
         self._sensed = sensed
-        return np.delete(sensed, self.expert.VEHICLES) if self.expert else sensed
+        observation = np.delete(sensed, self.expert.VEHICLES) if self.expert else sensed.copy()
+        if self.hide_previous_action:
+            observation[PREVIOUS_ACTION] = 0
+        return observation
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=None if seed is None else int(seed))

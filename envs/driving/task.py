@@ -55,10 +55,14 @@ class MetaDriveTask(Task):
     cache_maps: bool = False  # resets are faster, but every map stays in memory
     cost_type: Callable[..., Callable[[Events, Events], float]] = StepCost
     config: dict[str, Any] | None = None  # further settings of MetaDrive's own
+    end_training_on_violation: bool = False  # as `end_on_violation`, but dev and heldout episodes still go on
+    hide_previous_action: bool = False  # set the observation's entries for the last steering and throttle to 0
 
     exclusive = True
     selection = ("Screen.",)
-    method = ("MetaDriveTask.cost_type",)
+    method = tuple(
+        f"MetaDriveTask.{name}" for name in ("cost_type", "end_training_on_violation", "hide_previous_action")
+    )
     headline = tuple(f"mean_{name}" for name in ("ses", "success", "collision", "offroad", "timeout", "route", "cost"))
 
     def __post_init__(self) -> None:
@@ -66,7 +70,7 @@ class MetaDriveTask(Task):
         self.screen = Screen()
         self.splits = {"train": range(*self.train), "dev": range(*self.dev), "heldout": range(*self.heldout)}
         self._check_splits()
-        if taken := sorted((self.config or {}).keys() & {*self._settings(), "start_seed", "num_scenarios"}):
+        if taken := sorted((self.config or {}).keys() & {*self._settings("train"), "start_seed", "num_scenarios"}):
             raise UserError(f"MetaDriveTask.config must not hold {taken}: MetaDriveTask's other settings give those.")
 
     def _check_splits(self) -> None:
@@ -83,9 +87,10 @@ class MetaDriveTask(Task):
                     "Splits must not overlap."
                 )
 
-    def _settings(self) -> dict[str, Any]:
-        """This task's settings, under MetaDrive's names."""
-        endings = dict.fromkeys(("crash_vehicle_done", "crash_object_done", "out_of_road_done"), self.end_on_violation)
+    def _settings(self, split: Split) -> dict[str, Any]:
+        """This task's settings for that split, under MetaDrive's names."""
+        ends = self.end_on_violation or (self.end_training_on_violation and split == "train")
+        endings = dict.fromkeys(("crash_vehicle_done", "crash_object_done", "out_of_road_done"), ends)
         return endings | {
             "traffic_density": self.traffic_density,
             "horizon": self.max_episode_steps,
@@ -100,7 +105,8 @@ class MetaDriveTask(Task):
         return Spaces(OBSERVATIONS, ACTIONS)
 
     def make(self, split: Split, script: str | None = None) -> Driving:
-        return Driving(self.splits[split], self._settings() | (self.config or {}), self.cost, script)
+        settings = self._settings(split) | (self.config or {})
+        return Driving(self.splits[split], settings, self.cost, script, self.hide_previous_action)
 
     def make_rendered(self, split: Split) -> Driving:
         return self.make(split)

@@ -132,6 +132,31 @@ def test_near_misses_agree_with_the_lidar_and_a_crash_is_remembered():
     assert any(info["cost"] < 1 for info in infos[crash:]) and all(info["collision"] for info in infos[crash:])
 
 
+def test_a_violation_ends_a_training_episode_and_no_other():
+    hold_metadrive()
+    task = MetaDriveTask(config=STRAIGHT, traffic_density=0.0, max_episode_steps=40, end_training_on_violation=True)
+    offroad = {}
+    for split in ("train", "dev", "heldout"):
+        with closing(task.make(split)) as env:
+            steps = drive(env, task.splits[split][0], [[0.5, 1]] * 40)[1:]
+        offroad[split] = sum(step[4]["offroad"] for step in steps)
+        assert steps[-1][2:4] == ((True, False) if split == "train" else (False, True))
+    assert offroad["train"] == 1 and offroad["dev"] > 1 and offroad["heldout"] > 1
+
+
+def test_the_previous_action_is_hidden_from_the_learner_and_not_from_the_expert():
+    hold_metadrive()
+    seen, actions = [], []
+    for hide in (False, True):
+        with closing(MetaDriveTask(config=STRAIGHT, hide_previous_action=hide).make("dev", "expert")) as env:
+            steps = drive(env, 4500, [[0, 0]] * 20)[1:]
+        seen.append(np.array([step[0] for step in steps]))
+        actions.append(np.array([step[4]["scripted_action"] for step in steps]))
+    assert np.array_equal(*actions)
+    assert 2 * seen[0][:, 5:7] - 1 == pytest.approx(actions[0], abs=1e-6)
+    assert np.flatnonzero((seen[0] != seen[1]).any(0)).tolist() == [4, 5, 6] and not seen[1][:, 4:7].any()
+
+
 def test_a_worker_needs_no_torch_or_assets_and_draws_the_road():
     hold_metadrive()
     code = """

@@ -91,8 +91,16 @@ def test_a_penalty_on_a_task_without_costs_is_refused(tmp_path):
         run_ppo(tmp_path, *COSTS[1:], REPLAY[0], "FailureSampler.fraction = 0.0")
 
 
-@pytest.mark.parametrize("size, steps", [("driving", 50_000), ("driving_study", 300_288)])
-def test_the_shipped_arms_differ_in_method_alone_and_the_search_covers_their_scenarios(size, steps):
+# For each arm: its share of replays, and a uniform draw's cost weight and budget.
+STUDY_ARMS = [(0, 0, 0.3), (0, 1, 0.05), (0.05, 0.01875, 0.3)]
+RETUNED_ARMS = [(0, 0, 0.001), (0, 50, 0.05), (0.3, 3.75, 0.001)]
+
+
+@pytest.mark.parametrize(
+    "size, steps, arms",
+    [("driving", 240_000, RETUNED_ARMS), ("v1/driving", 50_000, STUDY_ARMS), ("driving_study", 300_288, STUDY_ARMS)],
+)
+def test_the_shipped_arms_differ_in_method_alone_and_the_search_covers_their_scenarios(size, steps, arms):
     def built(name, phase):
         with started(config := ConfigRequest([f"{size}_{name}"]).load()):
             experiment = experiment_of(phase)
@@ -108,7 +116,13 @@ def test_the_shipped_arms_differ_in_method_alone_and_the_search_covers_their_sce
         shared.append({k: v for k, v in settings.items() if k.startswith(("Experiment.", "PPO.", "MetaDrive", "Run."))})
         weights.append((scenarios.sampler.fraction, scenarios.next().cost_weight, scenarios.next().budget))
     assert shared[0] == shared[1] == shared[2]
-    assert weights == [(0, 0, 0.3), (0, 1, 0.05), (0.05, 0.01875, 0.3)]
+    assert weights == arms
+
+
+@pytest.mark.parametrize("name", ["base", "naive", "fixed_budget", "fasb"])
+def test_the_study_s_configs_are_as_released(name):
+    released, present = (ConfigRequest([f"{prefix}driving_study_{name}"]).load().flat() for prefix in ("v1/", ""))
+    assert present == released
 
 
 SMALL = [
@@ -136,8 +150,7 @@ def test_the_protocol_in_small(tmp_path, ginrl):
     tune = [
         "Experiment.epochs = 3",
         "FailureSampler.fraction = 1.0",
-        "Screen.least_success = 0.0",
-        "Screen.most_timeouts = 1.0",
+        "Experiment.train_timesteps_per_epoch = 1000",
     ]
     ginrl("train", "driving_fasb", "--init", tmp_path / "base", "--dir", tmp_path / "fasb", *flags(*SMALL, *tune))
     arms = compare([tmp_path / "base", tmp_path / "fasb"])["arms"]
@@ -150,7 +163,7 @@ def test_a_driver_that_stands_still_is_rejected_and_a_missing_base_is_an_error(t
     hold_metadrive()
     monkeypatch.chdir(tmp_path)
     assert "runs/driving_base is not a ginrl run" in ginrl("train", "driving_naive", status=2).err
-    untrained = flags(*SMALL, "Run.init = None", "Experiment.epochs = 0")
+    untrained = flags(*SMALL, "Run.init = None", "Experiment.epochs = 0", "Experiment.select = 'best'")
     error = ginrl("train", "driving_naive", "--dir", "still", *untrained, status=2).err
     assert "rejected every checkpoint" in error and "mean_ses -0.5" in error and "mean_cost 0," in error
     assert "heldout" not in (tmp_path / "still/metrics.jsonl").read_text()

@@ -9,7 +9,7 @@ from toy_runs import NO_ENVIRONMENT, RELAY, TINY_PPO, column, differing, flags, 
 
 from ginrl.agent.ppo.rollouts import Span
 from ginrl.agent.ppo.steps import Steps
-from ginrl.data import Window
+from ginrl.data import UserError, Window
 from ginrl.envs import TMaze
 from ginrl.experiments import Experiment, load_policy
 from ginrl.experiments.loading.request import ConfigRequest
@@ -158,3 +158,28 @@ def test_it_learns_in_bf16(tmp_path):
     settings = ["Experiment.mixed_precision = 'bf16'", "Experiment.parallel_actors = 16", "PPO.minibatch_size = 32"]
     summary = run_ppo(tmp_path, *settings, "PPO.gamma = 0.1")["train"]["heldout"]
     assert summary["mean_return"] == summary["mean_length"]
+
+
+@pytest.mark.parametrize("reset", [-2.0, [-2.0]])
+def test_loaded_noise_is_reset_once_and_then_learnt(reset, tmp_path):
+    def log_std(run, epoch):
+        return tensors(tmp_path / run, epoch)["actor.log_std"].item()
+
+    run_ppo(tmp_path / "base", *CASES["continuous"], "PPO.log_std_init = -5.0", "Experiment.epochs = 0")
+    # One update an epoch, and Adam's first moves each weight by the learning rate.
+    one_update = ["PPO.epochs = 1", "PPO.minibatch_size = 1000", "Experiment.learning_rate = 0.01"]
+    tune = [*CASES["continuous"], *one_update, f"Run.init = '{tmp_path / 'base'}'", "PPO.entropy_coeff = 100.0"]
+    run_ppo(tmp_path / "kept", *tune, "Experiment.epochs = 1")
+    assert log_std("kept", 1) == pytest.approx(-4.99, abs=1e-3)
+    for epochs in (1, 2):  # the second resumes the first
+        run_ppo(tmp_path / "reset", *tune, f"PPO.log_std_reset = {reset}", f"Experiment.epochs = {epochs}")
+        assert log_std("reset", epochs) == pytest.approx(-2 + 0.01 * epochs, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "case, reset, cause",
+    [("memoryless", -1.0, "is for actions in a Box"), ("continuous", [-1.0, -1.0], "each of the action's 1 entries")],
+)
+def test_a_noise_reset_that_does_not_fit_the_actions_is_refused(case, reset, cause, tmp_path):
+    with pytest.raises(UserError, match=cause):
+        run_ppo(tmp_path, *CASES[case], f"PPO.log_std_reset = {reset}")
