@@ -2,15 +2,18 @@
 
 import json
 import math
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box
 
 from ginrl.agent.policy import RandomPolicy
 from ginrl.data import UserError
 from ginrl.envs import PettingZooTask, Scenario
 from ginrl.envs.multiagent import KAZFaster, KAZHunter, KAZView
+from ginrl.envs.multiagent.kaz import WAIT
 from ginrl.envs.pool import SyncPool
 from ginrl.envs.scenarios import FixedScenarios
 from ginrl.experiments import Experiment
@@ -40,6 +43,26 @@ def test_the_scripted_team_kills_nearly_all_and_a_seed_repeats():
     assert first == again and first.length == 250 and first.total_reward >= 10 and not first.terminated
 
 
+def test_a_short_sighted_script_waits_until_a_zombie_is_near():
+    env = PettingZooTask(KAZ, wrappers=[KAZFaster, KAZView]).make("dev")
+    env.reset(seed=0)
+    view = [env.step(dict.fromkeys(env.agents, WAIT))[0]["archer_0"] for _ in range(25)][-1]  # with one zombie
+    distance = 1000 * float(view[6])
+    assert KAZHunter(env, "archer_0", sight=distance - 1)(view) == WAIT
+    assert KAZHunter(env, "archer_0", sight=distance + 1)(view) == KAZHunter(env, "archer_0")(view) != WAIT
+
+
+def test_the_agent_s_number_is_one_more_entry_and_only_on_request():
+    plain = PettingZooTask(KAZ, {"num_archers": 4}, [KAZView]).make("dev")
+    numbered = PettingZooTask(KAZ, {"num_archers": 4}, [partial(KAZView, agent_number=True)]).make("dev")
+    assert plain.observation_space("archer_0") == Box(-2, 2, (23,))
+    without, views = plain.reset(seed=0)[0], numbered.reset(seed=0)[0]
+    assert [view[-1] for view in views.values()] == [0, 1, 2, 3, 0, 1]
+    for agent, view in views.items():
+        assert view in numbered.observation_space(agent)
+        np.testing.assert_array_equal(view[:-1], without[agent])
+
+
 def test_an_agent_that_dies_early_ends_alone():
     def retreat(env, agent):
         return lambda observation: 1 if agent == "archer_0" else 5
@@ -48,6 +71,26 @@ def test_an_agent_that_dies_early_ends_alone():
     lengths = [len(t) for t in rollout.trajectories]
     assert len(lengths) == 4 and lengths[0] < lengths[-1] == rollout.episodes[0].length
     assert all(t.terminated for t in rollout.trajectories)
+    for fast, plain in zip(rollout.trajectories, play([0], script=retreat, line_death=True).trajectories, strict=True):
+        np.testing.assert_array_equal(fast.observations["observation"], plain.observations["observation"])
+
+
+def test_games_that_are_cut_into_epochs_count_as_in_an_evaluation():
+    task = PettingZooTask(KAZ, {"max_cycles": 110}, [KAZFaster], {"hunter": KAZHunter})
+    spaces = task.spaces()
+    policy = RandomPolicy(spaces, 0)  # the script acts in its place
+    scoring = Collector(SyncPool(task, "heldout", "hunter", spaces, 2), spaces, task.name)
+    scored = scoring.run(policy, FixedScenarios(map(Scenario, [0, 1]))).episodes
+
+    training = Collector(SyncPool(task, "train", "hunter", spaces, 1), spaces, task.name, lambda: math.inf)
+    scenarios = FixedScenarios(map(Scenario, [0, 1]))
+    counted, pieces = [], []
+    while len(counted) < 2:
+        rollout = training.run(policy, scenarios, steps=47)
+        counted += rollout.episodes
+        pieces += rollout.trajectories + training.flush()
+    assert counted == sorted(scored, key=lambda episode: episode.scenario.seed)
+    assert sum(piece.rewards.sum() for piece in pieces) == sum(episode.total_reward for episode in scored) > 0
 
 
 def test_the_view_puts_a_zombie_on_the_side_that_one_turns_to():
