@@ -93,7 +93,7 @@ def test_a_penalty_on_a_task_without_costs_is_refused(tmp_path):
 
 # For each arm: its share of replays, and a uniform draw's cost weight and budget.
 STUDY_ARMS = [(0, 0, 0.3), (0, 1, 0.05), (0.05, 0.01875, 0.3)]
-RETUNED_ARMS = [(0, 0, 0.001), (0, 50, 0.05), (0.3, 3.75, 0.001)]
+RETUNED_ARMS = [(0, 0, 0.001), (0, 50, 0.001), (0.3, 3.75, 0.001)]
 
 
 @pytest.mark.parametrize(
