@@ -124,8 +124,12 @@ def test_a_package_named_flash_attn_is_only_chosen_if_it_has_the_kernels(monkeyp
     assert choose("auto") == "flash_attn"
 
 
-@pytest.mark.parametrize("capability, precision", [(None, "no"), ((7, 5), "no"), ((8, 0), "bf16")])
-def test_the_large_configs_use_bf16_on_a_card_that_has_it(capability, precision, monkeypatch):
+@pytest.mark.parametrize(
+    "capability, on_cpu, precision",
+    [(None, False, "no"), (None, True, "bf16"), ((7, 5), True, "no"), ((8, 0), False, "bf16")],
+)
+def test_the_large_configs_use_bf16_on_a_processor_that_has_it(capability, on_cpu, precision, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: on_cpu)
     for name in ("pokemon_small_rl", "webshop_smollm"):
         assert ConfigRequest([name]).load().value("Experiment.mixed_precision") == "auto"
     monkeypatch.setattr(torch.cuda, "is_available", lambda: capability is not None)

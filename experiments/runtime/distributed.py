@@ -32,9 +32,12 @@ def _keep_freed_memory() -> None:
 
 
 def _best_precision() -> str:
-    """bf16 on a card that has it, and float32 elsewhere."""
-    on_card = torch.cuda.is_available() and not parse_flag_from_env("ACCELERATE_USE_CPU")
-    return "bf16" if on_card and torch.cuda.get_device_capability() >= (8, 0) else "no"
+    """bf16 on a card or a CPU that has instructions for it, and float32 elsewhere."""
+    if torch.cuda.is_available() and not parse_flag_from_env("ACCELERATE_USE_CPU"):
+        has_bf16 = torch.cuda.get_device_capability() >= (8, 0)
+    else:
+        has_bf16 = torch.cpu._is_avx512_bf16_supported()  # pyright: ignore[reportPrivateUsage]
+    return "bf16" if has_bf16 else "no"
 
 
 class DistributedRuntime:
