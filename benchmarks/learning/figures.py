@@ -163,11 +163,12 @@ def webshop(*bindings: str) -> Figure:
     """From the shipped config's cloned weights."""
     cloned = ["--init", "{needed}", *flags("Run.init_checkpoint = 'clone'", "clone/Experiment.epochs = 0")]
     words = ["train", "webshop_tiny", *cloned, *flags(*bindings)]
-    return Figure(words, lift=0.5, cpu_limit=600, metric="mean_success", needs="webshop")
+    return Figure(words, lift=0.5, cpu_limit=600, metric="mean_success", needs="webshop-clone")
 
 
-def driving(arm: str) -> Figure:
-    return Figure(["train", f"driving_{arm}", "--init", "{needed}"], metric="mean_ses", needs="driving-base")
+def driving(arm: str, metric: str = "mean_ses") -> Figure:
+    words = ["train", f"driving_{arm}", "--init", "{needed}"]
+    return Figure(words, cpu_limit=3600, metric=metric, needs="driving-base")
 
 
 QUICKSTART_ONLINE = ["models/small.gin", "learners/short_budget.gin", "learners/finetune.gin"]
@@ -261,19 +262,29 @@ FIGURES = {
     **popgym("repeat-previous", "RepeatPreviousEasy"),
     **popgym("count-recall", "CountRecallEasy"),
     "count-recall": Figure(["train", "count_recall"], 0, cpu_limit=1800),
-    "count-recall-no-memory": Figure(["train", "count_recall", *NO_MEMORY], seeds=(0,)),
     "ppo-cartpole": Figure(["train", "ppo", "--env", "CartPole-v1"], 475),
     "ppo-pendulum": Figure(["train", "ppo", "--env", "Pendulum-v1"], -200),
     "kaz-ppo": Figure(["train", "kaz_ppo", *flags("Experiment.env_mode = 'sync'")], seeds=(0,)),
-    "kaz-ppo-fast": Figure(["train", "kaz_ppo_fast"], seeds=(0,)),
-    "kaz-offline-to-online": Figure(["train", "kaz_offline_to_online"], 20, seeds=(0,)),
-    "pokemon-cpu": Figure(["train", "pokemon_cpu"], metric="mean_won", seeds=(0,)),
+    "kaz-ppo-fast": Figure(["train", "kaz_ppo_fast"], 35, cpu_limit=3600),
+    "kaz-offline-to-online": Figure(["train", "kaz_offline_to_online"], 35, cpu_limit=1200),
+    "pokemon-cpu": Figure(["train", "pokemon_cpu"], 0.55, cpu_limit=7200, metric="mean_won"),
+    "pokemon-metamon-cpu": Figure(["train", "pokemon_metamon_cpu"], cpu_limit=7200, metric="mean_won", seeds=(0,)),
     "webshop": Figure(["train", "webshop_tiny"], lift=0.5, cpu_limit=600, metric="mean_success"),
+    "webshop-clone": Figure(["train", "webshop_tiny", *flags("gigpo/Experiment.epochs = 0")], metric="mean_success"),
     "webshop-no-noise": webshop("LanguageAgent.noise_type = None"),
+    "webshop-full-noise": webshop("ChannelNoise.fixed_scale = 1.0", "ChannelNoise.warmup_steps = 0"),
     "webshop-alpha-1": webshop("ChannelNoise.alpha = 1.0"),
+    "webshop-smollm": Figure(["train", "webshop_smollm"], lift=0.3, cpu_limit=7200, metric="mean_success", seeds=(0,)),
+    "webshop-smollm-clone": Figure(
+        ["train", "webshop_smollm_clone", *flags("WebShopTask.catalogue = '{data}/data/webshop'")],
+        0.2,
+        cpu_limit=7200,
+        metric="mean_success",
+        seeds=(0,),
+    ),
     "driving-base": Figure(["train", "driving_base"], metric="mean_ses", seeds=(0,)),
     "driving-naive": driving("naive"),
     "driving-fixed-budget": driving("fixed_budget"),
-    "driving-fasb": driving("fasb"),
-    "driving-offline-to-online": Figure(["train", "driving_offline_to_online"], 0.6, metric="mean_route", seeds=(0,)),
+    "driving-fasb": driving("fasb", "mean_cost"),
+    "driving-offline-to-online": Figure(["train", "driving_offline_to_online"], 0, metric="mean_ses", seeds=(0,)),
 }

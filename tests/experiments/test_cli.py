@@ -36,8 +36,9 @@ def play(policy, env, seed):
 NEEDY = {
     "pokemon_small_rl": "--data",
     "webshop_qwen": "WebShopTask.catalogue",
-    "webshop_smollm": "WebShopTask.catalogue",
+    "webshop_smollm_clone": "WebShopTask.catalogue",
 }
+DOWNLOADS = {"webshop_smollm"}  # test_commands.py checks it with a stand-in for its model
 # test_safe_runs.py builds these, and trains from one to the next.
 PROTOCOLS = {f"driving_{size}{arm}" for size in ("", "study_") for arm in ("base", "naive", "fixed_budget", "fasb")}
 # The extra that a config needs, as its package, and an environment that suits it.
@@ -50,7 +51,7 @@ def test_a_shipped_config_names_the_input_that_it_lacks(name, ginrl):
     assert NEEDY[name] in ginrl("check", name, status=2).err
 
 
-@pytest.mark.parametrize("name", sorted(shipped().keys() - NEEDY.keys() - PROTOCOLS))
+@pytest.mark.parametrize("name", sorted(shipped().keys() - NEEDY.keys() - DOWNLOADS - PROTOCOLS))
 def test_every_shipped_config_passes_check(name, ginrl, tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
     if name.startswith("pokemon"):
