@@ -76,8 +76,9 @@ class Spectator:
 
     def matchup_leaks(self, observation: dict[str, np.ndarray]) -> list[str]:
         """The keys that change when all facts about the opponent are taken from the public log. Call `leaks` first."""
-        request = json.dumps(self.match.seats[0].request)
-        self.seat.receive([*self.unheard, f"|request|{request}"])
+        if not self.match.over:  # no request follows the last turn, and the one before it is out of date
+            self.unheard.append(f"|request|{json.dumps(self.match.seats[0].request)}")
+        self.seat.receive(self.unheard)
         self.unheard.clear()
         public = self.seat.state()
         state = replace(self.match.state(0), **{name: getattr(public, name) for name in OPPONENT_FIELDS})

@@ -17,7 +17,7 @@ from .three_rules import three_rules
 
 PLAYERS: dict[str, Callable[[poke.Battle, LiveState], Any]] = {
     "random": lambda battle, state: Player.choose_random_singles_move(battle).order,
-    "max_base_power": lambda battle, state: MaxBasePowerPlayer.choose_singles_move(battle).order,
+    "max_base_power": lambda battle, state: MaxBasePowerPlayer.choose_singles_move(battle).order,  # pyright: ignore[reportAttributeAccessIssue]
     "heuristic": lambda battle, state: SimpleHeuristicsPlayer.choose_singles_move(battle)[0].order,
     "three_rules": three_rules,
 }
