@@ -209,7 +209,10 @@ GOALS_TASKS_AND_PIXELS = {
     "breakout-ppo": Figure(["train", "ppo", *BREAKOUT, *STOP_PPO_EARLY], seeds=(0,)),
     "breakout-data": Figure(["collect", "{needed}", "--episodes", "500"], seeds=(0,), needs="breakout-ppo"),
     "breakout": Figure(
-        ["train", "pixels", *BREAKOUT, "--data", "{needed}"], times_data=2, cpu_limit=1800, needs="breakout-data"
+        ["train", "pixels", *BREAKOUT, "--data", "{needed}", *flags("Experiment.env_steps = 300000")],
+        times_data=2,
+        cpu_limit=1800,
+        needs="breakout-data",
     ),
 }
 
