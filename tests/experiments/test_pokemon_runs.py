@@ -35,7 +35,7 @@ def test_the_reference_file_trains_on_real_replays(shared, ginrl, tmp_path):
 def test_our_own_file_has_the_reference_values(shared, ginrl, tmp_path):
     ours = ginrl("check", "pokemon_small_rl", "--data", shared / "data/pokemon/parsed").out
     (tmp_path / "ours.gin").write_text(ours)
-    # The precision is the reference's float32 on a CPU, and bf16 on a GPU that has it.
+    # The precision is bf16 on a processor that has it, and the reference's float32 elsewhere.
     expected = values(shared / "reference/metamon_operative.gin") | {"Experiment.mixed_precision": "auto"}
     assert expected.items() <= config.load([tmp_path / "ours.gin"]).flat().items()
 
