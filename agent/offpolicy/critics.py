@@ -45,6 +45,8 @@ class BaseCritics(nn.Module):
     Only `forward` is required. The other methods suit critics that regress on normalised returns.
     """
 
+    tabular: bool = False  # whether `prepare` gives the value of every action of a discrete choice
+
     def __init__(self, d_state: int, actions: ActionCodec, gammas: list[float], members: int) -> None:
         super().__init__()
         self.n_gammas = len(gammas)
@@ -67,7 +69,12 @@ class BaseCritics(nn.Module):
         return self.raw(torch.func.functional_call(self, weights, (prepared.detach(), actions)))
 
     def value_of(self, policy: Distribution, prepared: Tensor, samples: int) -> Tensor:
-        """Raw values (C, M, G) of the policy's own actions, as a mean over that many samples."""
+        """Raw values (C, M, G) of the policy's own actions, as a mean over that many samples.
+
+        For tabular critics the mean is exact, if the policy gives its probabilities.
+        """
+        if self.tabular and policy.probabilities is not None:
+            return self.expected(prepared, policy.probabilities)
         return torch.stack([self.expected(prepared, policy.sample()) for _ in range(samples)]).mean(0)
 
     def raw(self, outputs: Tensor) -> Tensor:
@@ -164,12 +171,6 @@ class Critics(BaseCritics):
 
     def of_stored(self, prepared: Tensor, actions: Tensor) -> Tensor:
         return self(prepared, actions[:, None])
-
-    def value_of(self, policy: Distribution, prepared: Tensor, samples: int) -> Tensor:
-        """For a discrete choice the mean is exact, if the policy gives its probabilities."""
-        if self.tabular and policy.probabilities is not None:
-            return self.expected(prepared, policy.probabilities)
-        return super().value_of(policy, prepared, samples)
 
 
 @gin.configurable(module="ginrl.agent.critics")  # pyright: ignore[reportCallIssue]

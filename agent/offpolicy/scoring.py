@@ -81,7 +81,7 @@ class ScoringCritics(BaseCritics):
     """Each action's value is its score plus a value of the context, as in a dueling network (Wang et al., arXiv
     1511.06581). They regress on normalised returns."""
 
-    tabular = True  # `prepare` gives every action's value
+    tabular = True
 
     def __init__(
         self,
@@ -107,12 +107,6 @@ class ScoringCritics(BaseCritics):
 
     def expected(self, prepared: Tensor, actions: Tensor) -> Tensor:
         return self(prepared.detach(), actions)
-
-    def value_of(self, policy: Distribution, prepared: Tensor, samples: int) -> Tensor:
-        """The mean is exact, if the policy gives its probabilities."""
-        if policy.probabilities is None:
-            return super().value_of(policy, prepared, samples)
-        return self.expected(prepared, policy.probabilities)
 
     @torch.no_grad()
     def rescale(self, scale: Tensor, shift: Tensor) -> bool:

@@ -25,7 +25,7 @@ class BoltzmannObjective(Objective):
         spaces = heads.setup.spaces
         if spaces.actions.kind != "discrete":
             raise UserError(f"BoltzmannObjective needs Discrete actions, but these are {spaces.action_space}.")
-        if not getattr(heads.critics, "tabular", False):
+        if not heads.critics.tabular:
             raise UserError(
                 f"BoltzmannObjective needs critics that value all actions at once, such as NCritics or ScoringCritics, "
                 f"but Agent.critic_type is {type(heads.critics).__name__}."
