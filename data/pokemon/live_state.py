@@ -29,6 +29,7 @@ class LiveState(State):
     opponent_condition: Condition
     opponent_moves: tuple[str, ...]  # those that the active opponent has been seen to choose
     opponent_bench: list[Seen]  # without those that have not yet been sent out
+    opponent_protected_from: frozenset[str]  # 'slp' or 'frz', where a clause allows the team no second such victim
     can_pick_move: bool  # False where the simulator offers only Fight, Recharge or Struggle
 
     @property
@@ -41,11 +42,11 @@ class LiveState(State):
         bench = sum(pokemon.hp_pct for pokemon in self.opponent_bench)
         return self.opponent_active_pokemon.hp_pct + bench + self.opponents_unseen
 
-    @property
-    def opponent_bench_sleeps(self) -> bool:
-        return any(plain_word(pokemon.status) == "slp" for pokemon in self.opponent_bench)
+    def opponent_can_take(self, status: str) -> bool:
+        """Whether it has no status yet, and no clause protects it from this one."""
+        healthy = plain_word(self.opponent_active_pokemon.status) == "nostatus"
+        return healthy and status not in self.opponent_protected_from
 
     @property
     def opponent_can_fall_asleep(self) -> bool:
-        """Whether it has no status, and no teammate sleeps, which under Sleep Clause would protect it."""
-        return plain_word(self.opponent_active_pokemon.status) == "nostatus" and not self.opponent_bench_sleeps
+        return self.opponent_can_take("slp")

@@ -92,11 +92,11 @@ def _takes_status(state: LiveState, move: MoveFacts, opponent: Fighter) -> bool:
     """Whether the status that the move inflicts could take hold now."""
     if move.status == "slp":
         return state.opponent_can_fall_asleep
-    if plain_word(state.opponent_active_pokemon.status) != "nostatus":
+    if not (move.status and state.opponent_can_take(move.status)):
         return False
     if state.gen == 1 and move.power and move.kind in opponent.types:  # as Body Slam cannot paralyse a Normal type
         return False
-    return not any(kind in opponent.types for kind in IMMUNE_TYPES.get(move.status or "", ()))
+    return not any(kind in opponent.types for kind in IMMUNE_TYPES.get(move.status, ()))
 
 
 def _team_row(state: LiveState, pokemon: Pokemon, own: Fighter, opponent: Fighter) -> list[float]:

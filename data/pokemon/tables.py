@@ -16,6 +16,14 @@ SPECIAL_TYPES = TYPES[TYPES.index("fire") :]
 STATUSES = ("slp", "frz", "par", "brn", "psn")  # 'psn' stands for bad poison too
 BOOSTED_STATS = ("atk", "def", "spa", "spe")
 MULTIPLIERS = (1.0, 2.0, 0.5, 0.0)  # by Showdown's code for a type's damage taken
+# The tables give no power where it varies. These are the usual values, or rough ones where weight or health decides.
+VARYING_POWER = {
+    "hiddenpower": 70,
+    **dict.fromkeys(("return", "frustration"), 102),
+    **dict.fromkeys(("magnitude", "crushgrip", "wringout"), 70),
+    **dict.fromkeys(("lowkick", "grassknot", "gyroball", "punishment"), 60),
+    **dict.fromkeys(("flail", "reversal", "present", "trumpcard"), 40),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +77,7 @@ def move_facts(gen: int, name: str) -> MoveFacts:
     entry = _table(f"moves/gen{gen}moves.json").get(name)
     if entry is None:
         return MoveFacts(name)
-    kind = entry["type"].lower()
+    kind = "notype" if name == "hiddenpower" else entry["type"].lower()  # only its owner is told the type
     flags = entry["flags"]
     # A status move has its effect for sure, and an attack with the chance of its secondary effect.
     effect = entry if entry["category"] == "Status" else entry.get("secondary") or {}
@@ -81,7 +89,7 @@ def move_facts(gen: int, name: str) -> MoveFacts:
     return MoveFacts(
         name=name,
         kind=kind,
-        power=entry["basePower"] if entry["basePower"] > 1 else 0,
+        power=entry["basePower"] if entry["basePower"] > 1 else VARYING_POWER.get(name, 0),
         # The tables give generation 4's categories, but before it a move's type decided.
         special=kind in SPECIAL_TYPES if gen < 4 else entry["category"] == "Special",
         accuracy=1.0 if entry["accuracy"] is True else entry["accuracy"] / 100,

@@ -33,6 +33,6 @@ def scripted_action(script: str, battle: poke.Battle, state: LiveState, seed: in
         random.setstate(saved_state)
     if isinstance(order, poke.Pokemon):
         return MOVES + [pokemon.name for pokemon in bench_slots(state)].index(order.species)
-    slots = [move.name for move in move_slots(state.player_active_pokemon)]
+    slots = [move_word(move.name) for move in move_slots(state.player_active_pokemon)]
     name = move_word(order.id) if isinstance(order, poke.Move) else None
     return slots.index(name) if name in slots else 0

@@ -10,11 +10,13 @@ from poke_env import battle as poke
 from ...data.pokemon.actions import bench_slots, move_slots
 from ...data.pokemon.live_state import Condition, LiveState, Seen
 from ...data.pokemon.state import MOVES, NO_MOVE, Move, Pokemon, State, move_word, name_word, plain_word
+from ...data.pokemon.tables import move_facts
 from .simulator import BattleError
 
 # "-message" and "-hint" are prose; poke-env would log the first as a surprise.
 SKIPPED = {"", "t:", "debug", "bigerror", "-message", "-hint"}
 STAND_INS = ("fight", "recharge", "struggle")  # what the simulator offers when no move can be picked
+CLAUSES = {"Sleep Clause Mod": "slp", "Freeze Clause Mod": "frz"}  # each allows a team one victim of that status
 STATS = ("atk", "spa", "def", "spd", "spe")
 
 
@@ -53,6 +55,8 @@ class Seat:
         self._previous: dict[str, Move] = {}  # each Pokémon's last move, which poke-env forgets at a switch
         self._used: dict[str, tuple[str, ...]] = {}  # the moves that each Pokémon has been seen to choose
         self._recharging: set[str] = set()  # sides; poke-env keeps its own flag for a turn too long
+        self._limited: set[str] = set()  # the statuses for which this format has a clause
+        self._rested: dict[str, bool] = {}  # whether each Pokémon's latest status came from its own Rest
         self._opponent_team_size = 0
 
     def receive(self, lines: list[str]) -> None:
@@ -81,16 +85,23 @@ class Seat:
             elif kind == "tie":
                 self.battle.tied()
             else:
+                self._follow_recharging(kind, parts)
                 self._preprocess(kind, parts)
                 self.battle.parse_message(parts)
 
-    def _preprocess(self, kind: str, parts: list[str]) -> None:
-        """Keeps what poke-env would lose of a line, and rewrites in place what it would not understand."""
+    def _follow_recharging(self, kind: str, parts: list[str]) -> None:
         if kind == "-mustrecharge":
             self._recharging.add(parts[2][:2])
         elif kind in ("move", "cant", "switch", "drag", "faint"):
             self._recharging.discard(parts[2][:2])
+        # In generation 1 sleep cancels a recharge, and so does a trapping move, even if it misses.
+        if self.gen == 1 and kind == "-status" and parts[3] == "slp":
+            self._recharging.discard(parts[2][:2])
+        if self.gen == 1 and kind == "move" and move_facts(1, move_word(parts[3])).traps:
+            self._recharging.clear()
 
+    def _preprocess(self, kind: str, parts: list[str]) -> None:
+        """Keeps what poke-env would lose of a line, and rewrites in place what it would not understand."""
         if kind == "move":
             ident = parts[2][:2] + parts[2][3:]
             move = self._previous[ident] = _move(parts[3], self.gen)
@@ -100,6 +111,10 @@ class Seat:
             # A move that goes on from the last turn, or that Metronome called. poke-env knows such lines by one tag.
             unchosen = {f"[from] {parts[3]}", "[from] Metronome"}
             parts[4:] = ["[from] lockedmove" if part in unchosen else part for part in parts[4:]]
+        elif kind == "-status":
+            self._rested[parts[2][:2] + parts[2][3:]] = "[from] move: Rest" in parts
+        elif kind == "rule" and (status := CLAUSES.get(parts[2].partition(":")[0])):
+            self._limited.add(status)
         elif kind == "teamsize" and parts[2] != self.name:
             self._opponent_team_size = int(parts[3])
         elif kind in ("-start", "-end") and name_word(parts[3]) == "lightscreen":
@@ -122,7 +137,8 @@ class Seat:
         for ident in bench:
             if ident not in battle.bench_cache:
                 battle.bench_cache[ident] = self._pokemon(battle.team[ident], moves[ident])
-        opponent_bench = [p for p in battle.opponent_team.values() if not (p.active or p.fainted)]
+        opponent_bench = {ident: p for ident, p in battle.opponent_team.items() if not (p.active or p.fainted)}
+        inflicted = {plain_word(_status(p)) for ident, p in opponent_bench.items() if not self._rested.get(ident)}
         offered = self.request.get("active", [{}])[0].get("moves", [])
         return LiveState(
             self.format,
@@ -144,7 +160,8 @@ class Seat:
                 opponent, battle.opponent_team[opponent], battle.opponent_side_conditions
             ),
             opponent_moves=self._used.get(opponent, ()),
-            opponent_bench=[Seen(p.species, p.current_hp_fraction, _status(p)) for p in opponent_bench],
+            opponent_bench=[Seen(p.species, p.current_hp_fraction, _status(p)) for p in opponent_bench.values()],
+            opponent_protected_from=frozenset(inflicted & self._limited),
             can_pick_move=any(move["id"] not in STAND_INS for move in offered),
         )
 
@@ -192,7 +209,7 @@ class Seat:
 
     def _moves(self, state: State, offered: list[dict[str, Any]]) -> dict[int, str]:
         """The legal move actions, given the moves that the request offers."""
-        slots = [move.name for move in move_slots(state.player_active_pokemon)]
+        slots = [move_word(move.name) for move in move_slots(state.player_active_pokemon)]
         usable = {move_word(move["id"]): place for place, move in enumerate(offered, 1) if not move.get("disabled")}
         if len(offered) == 1 and not usable.keys() & slots:
             # Fight, Struggle or a borrowed move: every slot stands for it. Replays record recharging as action 0.
@@ -205,7 +222,9 @@ def _move(name: str, gen: int) -> Move:
     move = poke.Move(poke.Move.retrieve_id(name), gen)
     if "priority" not in move.entry:  # the stand-ins Fight and Recharge
         return NO_MOVE
-    return Move(move.id, move.type.name, move.category.name, move.base_power, move.accuracy, move.priority)
+    # A request gives Hidden Power's type in its name. Metamon's observation drops that, but the match-ups need it.
+    move_id = plain_word(name) if move.id == "hiddenpower" else move.id
+    return Move(move_id, move.type.name, move.category.name, move.base_power, move.accuracy, move.priority)
 
 
 def _status(pokemon: poke.Pokemon) -> str:

@@ -15,7 +15,7 @@ EXPLOSION_HEALTH = 0.35
 def three_rules(battle: poke.Battle, state: LiveState) -> Any:
     """The move or the Pokémon to choose. It switches when the heuristic does, and otherwise:
 
-    1. It puts the opponent to sleep if it has no status and none of its team sleeps.
+    1. It puts the opponent to sleep if it has no status and Sleep Clause allows it.
     2. It explodes only at 35% health or less.
     3. It halves Hyper Beam's rating, unless a hit should knock the opponent out.
     """

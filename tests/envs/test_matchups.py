@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,11 +11,13 @@ from toy_battles import hold_simulator, team_folder
 from ginrl.data import UserError
 from ginrl.data.pokemon import ZeroSumReward
 from ginrl.data.pokemon.damage import damage, fighter
+from ginrl.data.pokemon.matchups import matchups
+from ginrl.data.pokemon.state import NO_MOVE
 from ginrl.data.pokemon.tables import move_facts, type_multiplier
 from ginrl.envs import Episode, Scenario
 from ginrl.envs.pokemon import ShowdownTask
 
-MEAN_DAMAGE, KNOCKOUT, MULTIPLIER, SLEEP = 1, 3, 4, 11  # columns of a move's row
+MEAN_DAMAGE, KNOCKOUT, MULTIPLIER, POWER, SLEEP, FREEZE = 1, 3, 4, 5, 11, 12  # columns of a move's row
 CHANSEY = ("Chansey", "Reflect")
 IDLE = ("Snorlax", "Harden")
 
@@ -103,9 +106,55 @@ def test_a_recharging_opponent_is_flagged_for_one_turn(tmp_path):
     assert True in flags and False in flags and match.state(0).opponent_moves == ("hyperbeam",)
 
 
+@pytest.mark.parametrize("own", [("Parasect", "Spore"), ("Arbok", "Wrap")])
+def test_a_cancelled_recharge_is_not_flagged(tmp_path, own):
+    env = duel(tmp_path, [own], [("Alakazam", "Hyper Beam")])
+    cancelled = 0
+    for seed in range(3):
+        env.reset(seed=seed)
+        match = env.battles.match
+        env.step(0)
+        cancelled += any(line.startswith("|-mustrecharge|") for line in match.spectate())
+        assert match.seats[1].request["active"][0]["moves"][0]["id"] != "recharge"
+        assert not match.state(0).opponent_condition.recharging
+    assert cancelled
+
+
+@pytest.mark.parametrize(
+    "battle_format, status, column, protected",
+    [
+        ("gen1randombattle", "slp|[from] move: Spore", SLEEP, True),
+        ("gen1randombattle", "slp|[from] move: Rest", SLEEP, False),
+        ("gen1randombattle", "frz", FREEZE, True),
+        ("gen4randombattle", "frz", FREEZE, False),
+    ],
+)
+def test_a_clause_protects_where_the_format_has_it(battle_format, status, column, protected):
+    with closing(ShowdownTask(battle_format).make("dev")) as env:
+        env.reset(seed=0)
+        seat = env.battles.match.seats[0]
+        victim = next(iter(seat.battle.opponent_team)).replace("p2", "p2a")
+        seat.receive([f"|-status|{victim}|{status}", "|switch|p2a: Rattata|Rattata|100/100"])
+        state = seat.state()
+    state.player_active_pokemon.moves = [replace(NO_MOVE, name={SLEEP: "spore", FREEZE: "icebeam"}[column])]
+    assert (matchups(state)["move_features"][0, column] == 0) == protected
+
+
+@pytest.mark.parametrize("gen", [2, 3, 4])
+def test_a_move_whose_power_varies_counts_as_an_attack(tmp_path, gen):
+    own = ("Jolteon", "Ability: Volt Absorb", "EVs: 252 Spe", "Hidden Power [Ice]", "Return")
+    other = ("Dragonite", "Ability: Inner Focus", "EVs: 252 HP", "Hidden Power [Ground]")
+    own, other = ([line for line in lines if gen > 2 or ":" not in line] for lines in (own, other))
+    env = duel(tmp_path, [own], [other], battle_format=f"gen{gen}ou")
+    hidden_power, plain_return, *_ = env.reset(seed=0)[0]["move_features"]
+    assert (hidden_power[MULTIPLIER], hidden_power[POWER], plain_return[POWER]) == pytest.approx((2, 0.7, 1.02))
+    env.step(0)
+    assert env.battles.match.state(0).opponent_moves == ("hiddenpower",)  # its type stays hidden
+    assert type_multiplier(gen, move_facts(gen, "hiddenpower").kind, ("ghost",)) == 1
+
+
 def test_the_audit_finds_a_leak_of_unseen_moves_or_exact_health():
     from benchmarks.pokemon import Spectator
-    from ginrl.data.pokemon.matchups import matchups
 
     with closing(ShowdownTask(observation="matchups").make("dev")) as env:
         observation, _ = env.reset(seed=0)
