@@ -192,6 +192,12 @@ def test_a_target_can_be_a_multiple_of_the_data_s_return():
     assert found == [[], ["2 times the data's 4.5"]]
 
 
+def test_pretraining_can_have_a_target_of_its_own():
+    record = {"phases": {name: {"heldout": {"mean_return": score}} for name, score in [("first", 0.45), ("last", 0.8)]}}
+    found = [misses(Figure([], 0.55, first_target=target), record) for target in (0.45, 0.46)]
+    assert found == [[], ["the first phase's target of 0.46"]]
+
+
 def test_the_tables_and_the_curve_show_what_the_records_hold(tmp_path):
     for seed, score in enumerate((3000, 3100, 3500)):
         write_record(tmp_path, "hopper", seed, score, dev=[1000, 1000 - 100 * seed, 3000])

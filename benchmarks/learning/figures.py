@@ -8,7 +8,7 @@ class Figure:
     """`words` follow `ginrl`, or name a program of this folder: 'd3rlpy' or 'first-entries'.
 
     In them {data} is the folder of other people's files, and {needed} the folder of the figure that this one `needs`:
-    of the same seed, if that has it. All targets are on heldout, in the last phase.
+    of the same seed, if that has it. Targets are on heldout, and in the last phase unless they say.
     """
 
     words: list[str]
@@ -23,6 +23,7 @@ class Figure:
     mean_targets: dict[str, float] = field(default_factory=dict)
     per_task: bool = False  # whether each of several tasks has to reach `target`, as well as their mean
     times_data: float | None = None  # for every seed, a target as a multiple of the offline data's mean return
+    first_target: float | None = None  # for every seed, in the first phase with a heldout score
 
     def command(self, seed: int) -> list[str]:
         if self.words[0] == "first-entries":  # it draws nothing at random
@@ -173,6 +174,7 @@ def driving(arm: str, metric: str = "mean_ses") -> Figure:
 
 QUICKSTART_ONLINE = ["models/small.gin", "learners/short_budget.gin", "learners/finetune.gin"]
 QUICKSTART_ONLINE += ["tasks/cartpole_no_velocity.gin", *flags("Run.phases = ['finetune']", "Experiment.epochs = 20")]
+SCORE_TEACHER = flags("Run.phases = ['demonstrate']", "demonstrate/Experiment.score_heldout = True")
 
 # The tasks of the fine-tuning tables, with their titles.
 FINE_TUNING = {
@@ -269,8 +271,9 @@ FIGURES = {
     "ppo-pendulum": Figure(["train", "ppo", "--env", "Pendulum-v1"], -200),
     "kaz-ppo": Figure(["train", "kaz_ppo", *flags("Experiment.env_mode = 'sync'")], seeds=(0,)),
     "kaz-ppo-fast": Figure(["train", "kaz_ppo_fast"], 35, cpu_limit=3600),
+    "kaz-teacher": Figure(["train", "kaz_offline_to_online", *SCORE_TEACHER], seeds=(0,)),
     "kaz-offline-to-online": Figure(["train", "kaz_offline_to_online"], 35, cpu_limit=1200),
-    "pokemon-cpu": Figure(["train", "pokemon_cpu"], 0.55, cpu_limit=7200, metric="mean_won"),
+    "pokemon-cpu": Figure(["train", "pokemon_cpu"], 0.55, cpu_limit=7200, metric="mean_won", first_target=0.46),
     "pokemon-metamon-cpu": Figure(["train", "pokemon_metamon_cpu"], cpu_limit=7200, metric="mean_won", seeds=(0,)),
     "webshop": Figure(["train", "webshop_tiny"], lift=0.5, cpu_limit=600, metric="mean_success"),
     "webshop-clone": Figure(["train", "webshop_tiny", *flags("gigpo/Experiment.epochs = 0")], metric="mean_success"),

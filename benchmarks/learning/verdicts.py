@@ -40,6 +40,8 @@ def misses(figure: Figure, record: Record) -> list[str]:
         for task, score in task_scores(heldout[-1], figure.metric).items():
             if score < figure.target:
                 missed.append(f"the target of {figure.target} on {task}")
+    if figure.first_target is not None and scores[0] < figure.first_target:
+        missed.append(f"the first phase's target of {figure.first_target}")
     if figure.times_data is not None:
         data_return = list(record["phases"].values())[-1]["data_return"]
         if scores[-1] < figure.times_data * data_return:
