@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import gin
 import gymnasium as gym
 
 from ..teams import TeamEnv
@@ -34,6 +35,16 @@ class TeamWrapper:
 
     def close(self) -> None:
         self.env.close()
+
+
+@gin.configurable
+class ShareRewards(TeamWrapper):
+    """Splits each step's rewards evenly among its agents, so that none gains by taking a teammate's. The sum stays."""
+
+    def step(self, actions: dict[Any, Any]) -> Any:
+        observations, rewards, *rest = self.env.step(actions)
+        total = float(sum(rewards.values()))
+        return observations, {agent: total / len(rewards) for agent in rewards}, *rest
 
 
 class ScriptedTeam(TeamWrapper):
