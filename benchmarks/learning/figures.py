@@ -174,7 +174,6 @@ def driving(arm: str, metric: str = "mean_ses") -> Figure:
 
 QUICKSTART_ONLINE = ["models/small.gin", "learners/short_budget.gin", "learners/finetune.gin"]
 QUICKSTART_ONLINE += ["tasks/cartpole_no_velocity.gin", *flags("Run.phases = ['finetune']", "Experiment.epochs = 20")]
-SCORE_TEACHER = flags("Run.phases = ['demonstrate']", "demonstrate/Experiment.score_heldout = True")
 
 # The tasks of the fine-tuning tables, with their titles.
 FINE_TUNING = {
@@ -271,7 +270,6 @@ FIGURES = {
     "ppo-pendulum": Figure(["train", "ppo", "--env", "Pendulum-v1"], -200),
     "kaz-ppo": Figure(["train", "kaz_ppo", *flags("Experiment.env_mode = 'sync'")], seeds=(0,)),
     "kaz-ppo-fast": Figure(["train", "kaz_ppo_fast"], 35, cpu_limit=3600),
-    "kaz-teacher": Figure(["train", "kaz_offline_to_online", *SCORE_TEACHER], seeds=(0,)),
     "kaz-offline-to-online": Figure(["train", "kaz_offline_to_online"], 35, cpu_limit=1200),
     "pokemon-cpu": Figure(["train", "pokemon_cpu"], 0.55, cpu_limit=7200, metric="mean_won", first_target=0.46),
     "pokemon-metamon-cpu": Figure(["train", "pokemon_metamon_cpu"], cpu_limit=7200, metric="mean_won", seeds=(0,)),
