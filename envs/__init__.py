@@ -7,7 +7,7 @@ from .grid_view import MiniGridView
 from .gym_task import GymTask
 from .memory import Attempts, Bandit, ThompsonSampling, TMaze, TMazeDemonstrator
 from .multi_task import MultiTask
-from .multiagent import PadAgents, PettingZooTask
+from .multiagent import PadAgents, PettingZooTask, ShareRewards
 from .scenarios import Episode, Scenario, Scenarios
 from .task import Task
 from .wrappers import KeepObservations, MaskFromInfo, MaskFromMethod
@@ -25,6 +25,7 @@ __all__ = [
     "MiniGridView",
     "MultiTask",
     "PadAgents",
+    "ShareRewards",
     "PettingZooTask",
     "Scenario",
     "Scenarios",

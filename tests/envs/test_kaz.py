@@ -12,7 +12,7 @@ from gymnasium.spaces import Box
 from ginrl.agent.policy import RandomPolicy
 from ginrl.data import UserError
 from ginrl.envs import PettingZooTask, Scenario
-from ginrl.envs.multiagent import KAZFaster, KAZHunter, KAZView
+from ginrl.envs.multiagent import KAZFaster, KAZHunter, KAZView, ShareRewards
 from ginrl.envs.multiagent.kaz import WAIT
 from ginrl.envs.pool import SyncPool
 from ginrl.envs.scenarios import FixedScenarios
@@ -41,6 +41,19 @@ def test_the_faster_game_is_the_same_game():
 def test_the_scripted_team_kills_nearly_all_and_a_seed_repeats():
     first, again = play([0, 0], KAZFaster, KAZView, script=KAZHunter, max_cycles=250).episodes
     assert first == again and first.length == 250 and first.total_reward >= 10 and not first.terminated
+
+
+def test_shared_rewards_are_equal_and_keep_the_team_s_sum():
+    env, plain = (PettingZooTask(KAZ, wrappers=[KAZFaster, *more]).make("dev") for more in ([ShareRewards], []))
+    env.reset(seed=0)
+    hunters = {agent: KAZHunter(env, agent) for agent in env.agents}
+    moves, shared = [], []
+    for _ in range(100):
+        moves.append({agent: hunters[agent](None) for agent in env.agents})
+        shared.append(list(env.step(moves[-1])[1].values()))
+    plain.reset(seed=0)
+    totals = [sum(plain.step(actions)[1].values()) for actions in moves]
+    assert sum(totals) >= 2 and shared == [[total / 4] * 4 for total in totals]
 
 
 def test_a_short_sighted_script_waits_until_a_zombie_is_near():
