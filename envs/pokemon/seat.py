@@ -103,7 +103,7 @@ class Seat:
     def _preprocess(self, kind: str, parts: list[str]) -> None:
         """Keeps what poke-env would lose of a line, and rewrites in place what it would not understand."""
         if kind == "move":
-            ident = parts[2][:2] + parts[2][3:]
+            ident = _ident(parts[2])
             move = self._previous[ident] = _move(parts[3], self.gen)
             used = self._used.get(ident, ())
             if move.name not in used and not any(part.startswith("[from]") for part in parts[4:]):
@@ -112,7 +112,7 @@ class Seat:
             unchosen = {f"[from] {parts[3]}", "[from] Metronome"}
             parts[4:] = ["[from] lockedmove" if part in unchosen else part for part in parts[4:]]
         elif kind == "-status":
-            self._rested[parts[2][:2] + parts[2][3:]] = "[from] move: Rest" in parts
+            self._rested[_ident(parts[2])] = "[from] move: Rest" in parts
         elif kind == "rule" and (status := CLAUSES.get(parts[2].partition(":")[0])):
             self._limited.add(status)
         elif kind == "teamsize" and parts[2] != self.name:
@@ -225,6 +225,11 @@ def _move(name: str, gen: int) -> Move:
     # A request gives Hidden Power's type in its name. Metamon's observation drops that, but the match-ups need it.
     move_id = plain_word(name) if move.id == "hiddenpower" else move.id
     return Move(move_id, move.type.name, move.category.name, move.base_power, move.accuracy, move.priority)
+
+
+def _ident(position: str) -> str:
+    """A Pokémon's key in its team, as 'p1: Name' for a log line's 'p1a: Name'."""
+    return position[:2] + position[3:]
 
 
 def _status(pokemon: poke.Pokemon) -> str:
