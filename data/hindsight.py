@@ -10,7 +10,7 @@ import numpy as np
 
 from .batch import Window
 from .dataset import Storage
-from .errors import UserError
+from .errors import UserError, warn_once
 from .ranges import Fraction
 from .trajectory import Trajectory
 from .validation import REWARD_MISSING
@@ -18,7 +18,8 @@ from .validation import REWARD_MISSING
 ACHIEVED = "achieved_goal"
 DESIRED = "desired_goal"
 GOAL_DRAWS = 4  # before a window that starts at every goal drawn for it is left as it is
-STEPS_TO_CHECK = 200  # stored rewards that are compared with the environment's
+STEPS_TO_CHECK = 200  # stored rewards that are compared with the environment's: this many at a goal, and as many not
+WINDOWS_TO_CHECK = 2000  # the first that are drawn, in which those steps are looked for
 
 
 class GoalRules(NamedTuple):
@@ -45,7 +46,7 @@ class Hindsight:
     def __init__(self, share: Fraction = 0.8) -> None:
         self.share = share
         self._rules: dict[str | None, GoalRules] = {}  # by task; the key of a run's only task is None
-        self._rewards_agree: list[bool] = []
+        self._check_stored_reward = StoredRewardCheck()
 
     def open(self, storage: Storage) -> None:
         """Makes one environment of each task, to ask it for rewards."""
@@ -80,17 +81,46 @@ class Hindsight:
                 return relabel(Window(t, start, min(stop, last)), goal, rules)
         return window
 
-    def _check_stored_reward(self, t: Trajectory, step: int, rules: GoalRules) -> None:
-        """Relabelled and stored windows share a batch, so both must follow one reward function."""
-        agree = self._rewards_agree
-        if len(agree) >= STEPS_TO_CHECK or not t.has_rewards or step == len(t) - 1:
+
+class StoredRewardCheck:
+    """Compares drawn steps with the environment, since relabelled and stored windows share a batch.
+
+    Steps at the goal are counted apart, because a sparse reward agrees everywhere else whatever its size.
+    """
+
+    def __init__(self) -> None:
+        self._windows = 0
+        self._agree: dict[bool, list[bool]] = {False: [], True: []}  # by whether the step is at its goal
+
+    def __call__(self, t: Trajectory, start: int, rules: GoalRules) -> None:
+        if self._windows >= WINDOWS_TO_CHECK or not t.has_rewards:
+            return
+        self._windows += 1
+        last = len(t) - 1
+        if start < last:
+            self._compare(t, start, rules)
+        if not _lacks_last_observation(t) and _at_goal(t, last + 1, rules):
+            self._compare(t, last, rules)
+
+        goal = _row(t, DESIRED, last)
+        ended_at_goal = t.terminated and np.isclose(t.rewards[last], rules.reward(goal, goal))
+        if ended_at_goal and not rules.ends(goal, goal):
+            warn_once(
+                "Stored episodes end when they reach their goal, but the environment's compute_terminated says that a "
+                "goal ends nothing. Make the environment as the data's was. For gymnasium-robotics' mazes, that is "
+                "GymTask.kwargs = {'continuing_task': False}."
+            )
+
+    def _compare(self, t: Trajectory, step: int, rules: GoalRules) -> None:
+        agree = self._agree[_at_goal(t, step + 1, rules)]
+        if len(agree) >= STEPS_TO_CHECK:
             return
         computed = rules.reward(_row(t, ACHIEVED, step + 1), _row(t, DESIRED, step + 1))
         agree.append(bool(np.isclose(computed, t.rewards[step], rtol=1e-3, atol=1e-4)))
         if agree.count(False) > STEPS_TO_CHECK // 4:  # rounding at a goal's edge explains a few
             raise UserError(
                 f"A step has the stored reward {t.rewards[step]:g}, where the environment's compute_reward gives "
-                f"{computed:g}, and {agree.count(False)} of {len(agree)} steps differ. Hindsight needs the "
+                f"{computed:g}, and {agree.count(False)} of {len(agree)} such steps differ. Hindsight needs the "
                 "environment that recorded the data, and a wrapper that changes rewards must change compute_reward too."
             )
 
@@ -139,6 +169,12 @@ def _rules_of(env: Any, some_goal: np.ndarray) -> GoalRules:
             f"desired_goal, info) and working with an empty `info`: {error!r}"
         ) from error
     return rules
+
+
+def _at_goal(t: Trajectory, row: int, rules: GoalRules) -> bool:
+    achieved = _row(t, ACHIEVED, row)
+    goal = _row(t, DESIRED, row)
+    return rules.ends(achieved, goal) or rules.reward(achieved, goal) == rules.reward(goal, goal)
 
 
 def _row(t: Trajectory, key: str, row: int) -> np.ndarray:

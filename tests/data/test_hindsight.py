@@ -135,6 +135,29 @@ def test_what_cannot_be_relabelled_is_refused(tmp_path):
         draw(opened(tmp_path, replace(walk(range(8)), rewards=np.ones(7, np.float32))))
 
 
+class SparseLine(Line):
+    def compute_reward(self, achieved, desired, info):
+        return float((achieved == desired).all())
+
+
+def paid_walk(prize):
+    rewards = np.array([0] * 39 + [prize], np.float32)
+    return replace(walk(range(41), goal=40, terminated=True), rewards=rewards)
+
+
+def test_a_sparse_reward_of_another_size_is_refused(tmp_path):
+    assert len(draw(opened(tmp_path, paid_walk(1), make_env=lambda task: SparseLine()))) == 200
+    with pytest.raises(UserError, match="stored reward 100, where the environment's compute_reward gives 1,"):
+        draw(opened(tmp_path, paid_walk(100), make_env=lambda task: SparseLine()))
+
+
+def test_data_that_ends_at_its_goal_warns_in_an_environment_that_goes_on(tmp_path, caplog):
+    draw(opened(tmp_path, paid_walk(1), make_env=lambda task: SparseLine()))
+    assert not caplog.text
+    draw(opened(tmp_path, paid_walk(1), make_env=lambda task: SparseLine(episodic=False)))
+    assert "a goal ends nothing" in caplog.text
+
+
 def test_relabelling_gives_what_the_maze_itself_gives_for_that_goal(tmp_path):
     pytest.importorskip("gymnasium_robotics")
     env = gym.make("PointMaze_Open-v3", continuing_task=False)
