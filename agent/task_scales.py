@@ -34,9 +34,13 @@ class TaskScales:
             self._add(fresh, self._scales())
 
     def factors(self, windows: Sequence[Window]) -> np.ndarray:
-        """What each window's rewards are multiplied by (B,)."""
+        """What each window's rewards are multiplied by (B,).
+
+        A task that has paid nothing yet can still have rewards in a relabelled window. Their largest is its scale.
+        """
         scales = self._scales()
-        return np.array([1 / (scales.get(t.task or "") or 1.0) for t, *_ in windows], np.float32)
+        divisors = [scales.get(t.task or "") or float(np.abs(t.rewards).max(initial=0)) or 1.0 for t, *_ in windows]
+        return np.array([1 / divisor for divisor in divisors], np.float32)
 
     def metrics(self) -> dict[str, float]:
         return {f"{task}/reward_scale": scale for task, scale in self._scales().items() if task}

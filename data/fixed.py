@@ -17,7 +17,7 @@ from .record import Record
 from .sampling import Draw, WindowSampler
 from .spaces import Spaces
 from .store import Block, TrajectoryStore
-from .task_labels import check_tasks, mean_returns
+from .task_labels import check_tasks, mean_returns, warn_of_several_tasks
 from .trajectory import Trajectory
 from .transforms import apply_transforms, open_transforms
 
@@ -65,6 +65,8 @@ class FixedDataset(Dataset):
         open_transforms(self._window_transforms, storage)
         store, self._stats = self._load(storage)
         check_tasks(str(self), store.blocks, storage.tasks)
+        if storage.make_env and not storage.tasks:
+            warn_of_several_tasks(str(self), store.blocks)
         self._task_returns = mean_returns(store.blocks)
         total = len(store)
         splits = {"train": np.arange(total)}

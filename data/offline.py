@@ -117,7 +117,14 @@ class OfflineDataset(FixedDataset):
         self.set_aside = reading.set_aside
         self.unused_columns = reading.unused
         for path, task in zip(self.paths, self.tasks, strict=True):
+            own_tasks: set[str] = set()
             for record in self._records_in(path, reading):
+                own_tasks |= {record.trajectory.task} if record.trajectory.task else set()
+                if task and len(own_tasks) > 1:
+                    raise UserError(
+                        f"{path} is given as data of the task '{task}', but its episodes name the tasks "
+                        f"{sorted(own_tasks)}. Give the path without a task."
+                    )
                 record.trajectory.task = task or record.trajectory.task
                 yield record
         self._files = reading.files

@@ -136,6 +136,7 @@ def _leaves(space: spaces.Space) -> Iterator[tuple[Path, spaces.Space]]:
             raise UserError(
                 f"The observation '{_key(path)}' is {part}, which is not supported. Use Box, Discrete, MultiDiscrete, "
                 "MultiBinary or Text, alone or inside Dict and Tuple, or leave it out with ObservationKeys.drop."
+                + (" For MiniGrid, bind GymTask.wrappers = [@MiniGridView]." if _key(path) == "mission" else "")
             )
         yield path, part
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from itertools import compress
 from typing import Any
 
 import gin
@@ -22,7 +23,8 @@ class MultiTask(Task):
     """Several single-agent tasks with the same spaces. Each episode plays one of them.
 
     tasks    a list of Tasks or of names as `--env` takes them, or a dict of those by the names to show
-    weights  each task's share of the training steps; equal by default. A task of weight 0 is only scored.
+    weights  each task's share of the collected steps; equal by default. A task of weight 0 is scored, but it is
+             neither collected nor used to select a checkpoint.
     """
 
     def __init__(
@@ -91,10 +93,10 @@ class MultiTask(Task):
         return {path: digest for task in self.tasks.values() for path, digest in task.fingerprints().items()}
 
     def score(self, metrics: dict[str, float]) -> tuple[float, ...] | None:
-        """Each task's own score, followed by each task's scale. `challenge` compares two of these."""
+        """The own score of each task that has a weight, followed by their scales. `challenge` compares two of these."""
         scores = []
         scales = []
-        for name, task in self.tasks.items():
+        for name, task in compress(self.tasks.items(), self.weights):
             prefix = f"{name}/"
             own = {key.removeprefix(prefix): value for key, value in metrics.items() if key.startswith(prefix)}
             score = task.score(own)

@@ -16,6 +16,7 @@ from ...envs.scenarios import Episode, FixedScenarios, Scenario
 from ...envs.task import Task
 from ..runtime.distributed import DistributedRuntime
 from .collector import Collector
+from .episodes import SUCCESS_KEYS, SUCCESS_ONCE
 from .recording import Outline
 
 FORECASTS_AT_ONCE = 64
@@ -37,6 +38,8 @@ def metrics_of(task: Task, episode: Episode) -> dict[str, float]:
 def average(episodes: Sequence[dict[str, float]]) -> dict[str, float]:
     """Each metric's mean over the episodes that have it, with their number and the returns' standard deviation.
 
+    Success is the exception: an episode that does not report it counts as a failure, if another does.
+
     With several tasks, each has these under 'NAME/', and a mean without a name is the mean of the tasks' means.
     """
     marks = sorted({name for metrics in episodes for name in metrics if name.startswith(PLAYED)})
@@ -55,6 +58,8 @@ def _pooled(episodes: Sequence[dict[str, float]]) -> dict[str, float]:
     for metrics in episodes:
         for name, value in metrics.items():
             values.setdefault(name, []).append(value)
+    for name in values.keys() & {*SUCCESS_KEYS, SUCCESS_ONCE}:  # some environments report only their successes
+        values[name] += [0.0] * (len(episodes) - len(values[name]))
     means = {f"mean_{name}": float(np.mean(each)) for name, each in values.items() if not name.startswith(PLAYED)}
     spread = {"std_return": float(np.std(values["return"]))} if "return" in values else {}
     return {"episodes": len(episodes), **means, **spread}

@@ -1,16 +1,18 @@
 import json
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
 from toy_runs import TINY, checkpoint, column, differing, flags, records, run, run_ppo, stored, tensors
 
-from ginrl.data import UserError
+from ginrl.agent.task_scales import TaskScales
+from ginrl.data import Trajectory, UserError, Window
 from ginrl.envs import Episode, GymTask, MultiTask, Scenario
 from ginrl.experiments import load_policy
 from ginrl.experiments.cli import cli
-from ginrl.experiments.rollout.evaluation import summarize
+from ginrl.experiments.rollout.evaluation import average, summarize
 
 ENVS = ["--env", "toy_envs:ToyCue-v0", "--env", f"{TINY.parent}/toy_envs.py:Wage"]
 
@@ -54,7 +56,7 @@ def test_repeated_env_scores_each_task_by_name_and_labels_its_trajectories(tmp_p
     assert load_policy(folder).act(np.zeros(2)) in (0, 1)
 
 
-def test_each_task_may_have_its_own_data_and_unlabelled_data_is_refused(tmp_path):
+def test_each_task_may_have_its_own_data_and_unlabelled_data_is_refused(tmp_path, caplog):
     random = [TINY, "--policy", "random", "--episodes", 4]
     command("collect", *random, *ENVS[2:], "--out", tmp_path / "wage")
     command("collect", *random, *ENVS, "--out", tmp_path / "a=b")  # these say their tasks themselves
@@ -64,6 +66,14 @@ def test_each_task_may_have_its_own_data_and_unlabelled_data_is_refused(tmp_path
     with pytest.raises(UserError, match=r"episodes of \['Wages'\], but the run's tasks are"):
         command(*train, f"Wages={tmp_path / 'wage'}")
     assert "The data's mean return on Wage: 6\n" in command(*train, f"Wage={tmp_path / 'wage'}")
+
+    with pytest.raises(
+        UserError, match=r"data of the task 'Wage', but its episodes name the tasks \['ToyCue-v0', 'Wage"
+    ):
+        command("check", TINY, *ENVS, "--data", f"Wage={tmp_path / 'a=b'}")
+    assert "This run has one task" not in caplog.text
+    command("check", TINY, *ENVS[2:], "--data", tmp_path / "a=b")
+    assert "This run has one task, and learns from all of them" in caplog.text
 
 
 @pytest.mark.parametrize("train", [run, run_ppo])
@@ -109,6 +119,32 @@ def test_selection_weighs_each_gain_by_its_tasks_scale():
     wins, best = task.challenge(score([0, 1], [1000, 1000]), best)  # the higher plain mean: -0.5 + 0.1
     assert (wins, best) == (False, [1, 900, 1, 1000])
     assert task.challenge(score([1, 0.9], [1000, 1000]), best) == (True, [0.95, 1000, 1, 1000])
+
+
+def test_a_task_of_weight_zero_has_no_say_in_selection():
+    task = MultiTask({"trained": GymTask(), "unseen": GymTask()}, [1, 0])
+
+    def score(**returns):
+        return list(task.score(summarize(task, [Episode(Scenario(0, task=name), r) for name, r in returns.items()])))
+
+    assert task.challenge(score(trained=0.9, unseen=0), score(trained=0.8, unseen=1))[0]
+
+
+def test_an_episode_that_does_not_report_success_is_a_failure():
+    won = {"success": 1.0, "success_once": 1.0, "seconds": 3.0}
+    means = average([won, {}, {}, {}])
+    assert (means["mean_success"], means["mean_success_once"], means["mean_seconds"]) == (0.25, 0.25, 3)
+
+
+def test_relabelled_rewards_are_scaled_before_their_task_has_paid_anything():
+    scales = TaskScales(None, gamma=0.9)
+    scales.resume({"task_scales": {"paid": 4.0, "unpaid": 0.0}})
+
+    def window(task, reward):
+        return Window(replace(Trajectory.from_arrays(np.zeros((3, 1)), [0, 0], [0, reward]), task=task), 0, 2)
+
+    factors = scales.factors([window("paid", 1), window("unpaid", 1000), window("unpaid", 0)])
+    assert factors.tolist() == pytest.approx([0.25, 0.001, 1])
 
 
 def test_weights_are_shares_of_the_steps_whatever_the_episodes_lengths():
