@@ -77,13 +77,17 @@ class AgentModel(AgentSettings, Heads):
         spaces = self.setup.spaces
         declared: Any = getattr(self.tstep_encoder, "observation_keys", None)
         keys = vector_keys(spaces, spaces.inputs if declared is None else declared)
+        if self.fourier_features and not self.heads_see_observations:
+            raise UserError("Agent.fourier_features needs Agent.heads_see_observations = True.")
+        if unknown := sorted((self.fourier_features or {}).keys() - spaces.inputs.keys()):
+            raise UserError(f"Agent.fourier_features names {unknown}, but the observation has {list(spaces.inputs)}.")
         if not (self.heads_see_observations and keys):
             return None
         encoder = type(self.tstep_encoder)
         if declared is None and len(spaces.inputs) > 1 and not encoder.__module__.startswith("ginrl."):
             logging.getLogger("ginrl").warning(UNDECLARED_KEYS, keys, encoder.__name__)
         remembers = getattr(self.traj_encoder, "remembers", True) and self.setup.sampling.max_steps > 1
-        return VectorFeatures(spaces, keys, self.heads_see_changes and remembers)
+        return VectorFeatures(spaces, keys, self.heads_see_changes and remembers, self.fourier_features)
 
     def _critics_type(self) -> Callable[..., BaseCritics]:
         return self.critic_type

@@ -83,6 +83,9 @@ class AgentSettings:
     heads_see_changes: bool = False
     """Also gives them each entry's normalised change since the step before, if the trajectory encoder has memory.
     They stay hidden if the data's actions are so smooth that a clone would learn to repeat its last one."""
+    fourier_features: dict[str, list[Positive]] | None = None
+    """Also gives them the sine and cosine of these keys' entries, at these frequencies in radians per standard
+    deviation, as in {'position': [2, 4]}. A key that is no vector of floats gets none."""
     actor_trains_encoders: bool = True
     """Whether the gradient of the actor's losses reaches the encoders."""
     actor_update_interval: PositiveInt = 1

@@ -45,8 +45,8 @@ CAMERA = Dict(
 CNN = partial(CNNTstepEncoder, channels=(2,), n_layers=0, d_output=8, shift_pixels=2, standardize_pixels=True)
 
 
-def offline_to_online():
-    config = ConfigRequest(["offline_to_online"], ACTING_ONLY).load()
+def offline_to_online(*bindings):
+    config = ConfigRequest(["offline_to_online"], [*ACTING_ONLY, *bindings]).load()
     with config.active(), gin.config_scope(["finetune"]):
         torch.manual_seed(0)
         learner = Experiment().make_learner(Spaces(Box(-1, 1, (3,), np.float64), Box(0, 5, (2,))))
@@ -89,7 +89,7 @@ def play_exported(learner):
 
 
 def test_the_default_model_s_state_holds_the_observation_from_which_its_heads_see_changes():
-    _, facts = play_exported(offline_to_online())
+    _, facts = play_exported(offline_to_online("Agent.fourier_features = {'observation': [2]}"))
     step, action, vectors, keys_and_values = 2, 2, 3, 2 * 8 * 32
     assert facts["state_size"] == step + action + vectors + keys_and_values
 

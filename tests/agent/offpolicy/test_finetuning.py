@@ -12,7 +12,7 @@ from toy_agents import BOX, CONTINUOUS, DISCRETE, NO_MEMORY, QUICK, decide, epis
 
 from ginrl.agent import CloningSchedule, TanhNormal
 from ginrl.agent.distributions import Bernoulli, Categorical
-from ginrl.data import Spaces, Timesteps, Trajectory, Window
+from ginrl.data import Spaces, Timesteps, Trajectory, UserError, Window
 
 SCALE_FREE = ["PopArtLayer.scale_free = True"]
 SEEING = {"heads_see_observations": True, "heads_see_changes": True}
@@ -36,6 +36,19 @@ def test_the_heads_see_standardised_vectors_and_their_changes(make_agent, scale)
     np.testing.assert_allclose(seen[:, :2], (vectors - vectors.mean(0)) / vectors.std(0), atol=1e-3)
     np.testing.assert_allclose(seen[~first, 2:4], (changes - changes.mean(0)) / changes.std(0), atol=1e-3)
     assert not seen[first, 2:4].any() and (seen[:, 4] == first).all()
+
+
+def test_the_heads_see_fourier_features_of_the_standardised_entries(make_agent):
+    agent = make_agent(DISCRETE, **SEEING, fourier_features={"observation": [1, 3]})
+    batch = pack(DISCRETE, wandering(DISCRETE, scale=50.0))
+    seen = agent.encode(batch, batch.lengths)[:, 16:].detach().numpy()
+    angles = seen[:, [0, 0, 1, 1]] * [1, 3, 1, 3]
+    np.testing.assert_allclose(seen[:, 2:10], np.hstack([np.sin(angles), np.cos(angles)]), atol=1e-5)
+
+    with pytest.raises(UserError, match=r"names \['goal'\], but the observation has \['observation'\]"):
+        make_agent(DISCRETE, **SEEING, fourier_features={"goal": [1]})
+    with pytest.raises(UserError, match="needs Agent.heads_see_observations"):
+        make_agent(DISCRETE, fourier_features={"observation": [1]})
 
 
 @pytest.mark.parametrize("smooth", [False, True])
