@@ -30,6 +30,8 @@ class CloningSchedule:
                     Without offline data, any gain over the first episodes counts as that.
     half_life       the number of updates in which the share covers half of the way to its goal
     episodes        how many training episodes are averaged
+    ample_steps     Offline data of fewer steps multiplies both shares by this over its steps, up to a share of 1,
+                    since the critics then know fewer actions. None never does.
     """
 
     def __init__(
@@ -38,11 +40,13 @@ class CloningSchedule:
         share_at_data: Rate = 0.03,
         half_life: Positive = 1250,
         episodes: PositiveInt = 10,
+        ample_steps: PositiveInt | None = None,
     ) -> None:
         self.share_at_start = share_at_start
         self.share_at_data = share_at_data
         self.half_life = half_life
         self.episodes = episodes
+        self.ample_steps = ample_steps
         self.share = 1.0
         self._goal = share_at_start
         self._agents: set[str | None] = set()
@@ -50,8 +54,8 @@ class CloningSchedule:
         self._last_returns: deque[float] = deque(maxlen=episodes)
         self._open: dict[tuple[int | None, str | None], float] = {}  # the returns so far of unfinished episodes
 
-    def observe(self, fresh: Sequence[Trajectory], data_return: float | None) -> None:
-        """Takes an epoch's experience, in which a long episode may come in pieces, and the data's mean return."""
+    def observe(self, fresh: Sequence[Trajectory], data_return: float | None, data_steps: float | None = None) -> None:
+        """Takes an epoch's experience, where a long episode may come in pieces, and the data's mean return and size."""
         for piece in fresh:
             self._agents.add(piece.agent)
             key = (piece.episode, piece.agent)
@@ -62,12 +66,16 @@ class CloningSchedule:
             self._last_returns.append(total)
             if len(self._first_returns) < self.episodes:
                 self._first_returns.append(total)
+        scarcity = max(self.ample_steps / data_steps, 1.0) if self.ample_steps and data_steps else 1.0
+        at_start = min(scarcity * self.share_at_start, 1.0)
+        at_data = min(scarcity * self.share_at_data, 1.0)
+        self._goal = at_start
         if self._last_returns:
             start = fmean(self._first_returns)
             # The data's return is a whole team's, and each return here is one member's.
             mark = start if data_return is None else data_return / max(len(self._agents), 1)
             progress = fmean(_progress(total, start, mark) for total in self._last_returns)
-            self._goal = (1 - progress) * self.share_at_start + progress * self.share_at_data
+            self._goal = (1 - progress) * at_start + progress * at_data
 
     def step(self) -> None:
         """Moves the share by one update."""
@@ -98,7 +106,8 @@ class TaskCloningSchedules:
     def observe(self, fresh: Sequence[Trajectory], data_metrics: Mapping[str, float]) -> None:
         for task, schedule in self._schedules.items():
             own = [piece for piece in fresh if task in (None, piece.task)]
-            schedule.observe(own, data_metrics.get(f"{task}/offline_mean_return" if task else "offline_mean_return"))
+            data_return = data_metrics.get(f"{task}/offline_mean_return" if task else "offline_mean_return")
+            schedule.observe(own, data_return, data_metrics.get("offline_steps"))
 
     def step(self) -> None:
         for schedule in self._schedules.values():

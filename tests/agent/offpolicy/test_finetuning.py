@@ -12,6 +12,7 @@ from toy_agents import BOX, CONTINUOUS, DISCRETE, NO_MEMORY, QUICK, decide, epis
 
 from ginrl.agent import CloningSchedule, TanhNormal
 from ginrl.agent.distributions import Bernoulli, Categorical
+from ginrl.agent.offpolicy.cloning_weight import TaskCloningSchedules
 from ginrl.data import Spaces, Timesteps, Trajectory, UserError, Window
 
 SCALE_FREE = ["PopArtLayer.scale_free = True"]
@@ -229,6 +230,18 @@ def test_a_team_member_is_compared_with_its_share_of_the_data_s_return():
     schedule.observe([*played(60, agent="a", terminated=True), *played(60, agent="b", terminated=True)], 100)
     schedule.step()
     assert schedule.share == 0.25
+
+
+@pytest.mark.parametrize(
+    "steps, shares", [(5000, (0.2, 0.1)), (1000, (0.2, 0.1)), (250, (0.8, 0.4)), (125, (1, 0.8)), (None, (0.2, 0.1))]
+)
+def test_scarce_data_is_cloned_more_strongly(steps, shares):
+    schedules = TaskCloningSchedules(lambda: CloningSchedule(0.2, 0.1, half_life=1e-3, ample_steps=1000), None)
+    data = {"offline_mean_return": 100} | ({"offline_steps": steps} if steps else {})
+    for fresh, share in zip([[], played(120, terminated=True)], shares, strict=True):
+        schedules.observe(fresh, data)
+        schedules.step()
+        assert schedules.share == pytest.approx(share)
 
 
 def test_the_actor_alone_can_be_fine_tuned(make_agent):
