@@ -268,7 +268,7 @@ FIGURES = {
     "tmaze-200": tmaze(200, n_step=32, epochs=450, seeds=(0,)),
     "tmaze-demonstrations-1000": tmaze_from_demonstrations(1000, batch_size=4),
     "tmaze-demonstrations-2000": tmaze_within_an_hour(2000, epochs=80),
-    "tmaze-demonstrations-4000": tmaze_within_an_hour(4000, epochs=26),
+    "tmaze-demonstrations-4000": tmaze_within_an_hour(4000, epochs=56),
     "bandit": Figure(["train", "bandit"], 12.5),  # 1.25 times the 10 that any policy without feedback expects
     "bandit-no-memory": Figure(["train", "bandit", *NO_MEMORY, *flags("FFTstepEncoder.hide_rl2s = True")]),
     **popgym("repeat-previous", "RepeatPreviousEasy"),
