@@ -32,6 +32,8 @@ class CloningSchedule:
     episodes        how many training episodes are averaged
     ample_steps     Offline data of fewer steps multiplies both shares by this over its steps, up to a share of 1,
                     since the critics then know fewer actions. None never does.
+    ended_early     What the last episodes ask for is multiplied by this if all of them terminated, by 1 if all reached
+                    their time limit, and linearly in between, up to a share of 1. It steadies a policy that can fall.
     """
 
     def __init__(
@@ -41,17 +43,20 @@ class CloningSchedule:
         half_life: Positive = 1250,
         episodes: PositiveInt = 10,
         ample_steps: PositiveInt | None = None,
+        ended_early: Positive = 1.0,
     ) -> None:
         self.share_at_start = share_at_start
         self.share_at_data = share_at_data
         self.half_life = half_life
         self.episodes = episodes
         self.ample_steps = ample_steps
+        self.ended_early = ended_early
         self.share = 1.0
         self._goal = share_at_start
         self._agents: set[str | None] = set()
         self._first_returns: list[float] = []
         self._last_returns: deque[float] = deque(maxlen=episodes)
+        self._last_terminated: deque[bool] = deque(maxlen=episodes)
         self._open: dict[tuple[int | None, str | None], float] = {}  # the returns so far of unfinished episodes
 
     def observe(self, fresh: Sequence[Trajectory], data_return: float | None, data_steps: float | None = None) -> None:
@@ -64,6 +69,7 @@ class CloningSchedule:
                 self._open[key] = total
                 continue
             self._last_returns.append(total)
+            self._last_terminated.append(bool(piece.terminated))
             if len(self._first_returns) < self.episodes:
                 self._first_returns.append(total)
         scarcity = max(self.ample_steps / data_steps, 1.0) if self.ample_steps and data_steps else 1.0
@@ -75,7 +81,8 @@ class CloningSchedule:
             # The data's return is a whole team's, and each return here is one member's.
             mark = start if data_return is None else data_return / max(len(self._agents), 1)
             progress = fmean(_progress(total, start, mark) for total in self._last_returns)
-            self._goal = (1 - progress) * at_start + progress * at_data
+            caution = 1 + (self.ended_early - 1) * fmean(self._last_terminated)
+            self._goal = min(caution * ((1 - progress) * at_start + progress * at_data), 1.0)
 
     def step(self) -> None:
         """Moves the share by one update."""
@@ -83,12 +90,18 @@ class CloningSchedule:
 
     def state(self) -> dict[str, Any]:
         """JSON for a checkpoint. Unfinished episodes are left out, since a resumed run starts new ones."""
-        return {"share": self.share, "first": list(self._first_returns), "last": list(self._last_returns)}
+        return {
+            "share": self.share,
+            "first": list(self._first_returns),
+            "last": list(self._last_returns),
+            "terminated": list(self._last_terminated),
+        }
 
     def resume(self, state: dict[str, Any]) -> None:
         self.share = state["share"]
         self._first_returns = list(state["first"])
         self._last_returns.extend(state["last"])
+        self._last_terminated.extend(state.get("terminated", [False] * len(state["last"])))  # absent from older ones
 
 
 class TaskCloningSchedules:

@@ -244,6 +244,27 @@ def test_scarce_data_is_cloned_more_strongly(steps, shares):
         assert schedules.share == pytest.approx(share)
 
 
+@pytest.mark.parametrize("factor, falls, share", [(5, 0, 0.1), (5, 1, 0.3), (5, 2, 0.5), (1, 2, 0.1), (20, 2, 1)])
+def test_episodes_that_end_early_are_cloned_more_strongly(factor, falls, share):
+    schedule, resumed = (CloningSchedule(0.2, 0.1, half_life=1e-3, episodes=2, ended_early=factor) for _ in range(2))
+    schedule.observe(played(120, terminated=True), data_return=100)  # it will have left the last two
+    for fell in [True] * falls + [False] * (2 - falls):
+        schedule.observe(played(120, terminated=fell, truncated=not fell), data_return=100)
+    resumed.resume(json.loads(json.dumps(schedule.state())))
+    resumed.observe([], data_return=100)
+    for each in (schedule, resumed):
+        each.step()
+        assert each.share == pytest.approx(share)
+
+
+def test_a_schedule_resumes_from_a_state_that_does_not_say_how_episodes_ended():
+    schedule = CloningSchedule(0.2, 0.1, half_life=1e-3, episodes=2, ended_early=5)
+    schedule.resume({"share": 0.9, "first": [10, 10], "last": [120, 120]})
+    schedule.observe(played(120, terminated=True), data_return=100)
+    schedule.step()
+    assert schedule.share == pytest.approx(0.3)
+
+
 def test_the_actor_alone_can_be_fine_tuned(make_agent):
     agent = make_agent(DISCRETE, episodes(DISCRETE), actor_update_interval=2)
     for part in (agent.tstep_encoder, agent.traj_encoder, agent.critics):
