@@ -31,7 +31,8 @@ NEW += ("LanguageAgent.prefill_tokens", "LanguageAgent.stop_at_closing_tag")
 # Both run in float32, and with the noise and the entropy bonus of `webshop_qwen`, so that no turn can be left out.
 WHOLE_METHOD = ["Experiment.mixed_precision = 'no'", "LanguageAgent.noise_type = @ChannelNoise"]
 WHOLE_METHOD += ["GiGPO.entropy_coeff = 0.001"]
-WHOLE_METHOD += ["gigpo/Experiment.group_size = 8"]  # also that config's; larger groups would repeat more turns
+# Its advantages and groups too. Larger groups would repeat more turns, which flatters the current version.
+WHOLE_METHOD += ["GiGPO.normalization = 'mean_norm'", "gigpo/Experiment.group_size = 8"]
 
 Episode = dict[str, Any]  # a Trajectory as JSON
 
