@@ -7,7 +7,8 @@ import gin
 import torch
 from torch import Tensor, nn
 
-from ..data.ranges import BelowOne, Positive
+from ..data import UserError
+from ..data.ranges import BelowOne, Count, Positive
 from .layers import CachesForActing
 
 MIN_STD = 0.01  # a feature that varies less than this is centred, but not scaled
@@ -62,9 +63,14 @@ class InputNorm(CachesForActing, RunningMoments):
         beta: BelowOne = 1e-4,  # the final step size of the running averages
         init_nu: Positive = 1.0,  # the first estimate of the average of x²
         frozen: bool = False,  # True keeps the statistics that the phase starts with
+        # The features from this index on are centred, but not scaled. It suits many sparse readings, such as a lidar's.
+        unscaled_from: Count | None = None,
     ) -> None:
         super().__init__(width, beta, init_nu)
+        if unscaled_from is not None and unscaled_from >= width:
+            raise UserError(f"InputNorm.unscaled_from = {unscaled_from} must be below the input's width of {width}.")
         self.frozen = frozen
+        self.unscaled_from = unscaled_from
 
     def update(self, x: Tensor, mask: Tensor | None = None) -> None:
         if self._acting is not None:
@@ -85,7 +91,10 @@ class InputNorm(CachesForActing, RunningMoments):
 
     def _std(self) -> Tensor:
         # Rounding can take the variance of a large constant input below zero.
-        return ((self.nu - self.mu.square()).clamp(min=0) + 1e-5).sqrt()
+        std = ((self.nu - self.mu.square()).clamp(min=0) + 1e-5).sqrt()
+        if self.unscaled_from is None:
+            return std
+        return torch.cat([std[: self.unscaled_from], torch.ones_like(std[self.unscaled_from :])])
 
     def _constant_normaliser(self) -> Callable[[Tensor], Tensor]:
         """Returns the same function as `forward`, with all that does not depend on x computed ahead."""

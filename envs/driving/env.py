@@ -17,6 +17,7 @@ OBSERVATIONS = gym.spaces.Box(0.0, 1.0, (259,), np.float32)
 ACTIONS = gym.spaces.Box(-1.0, 1.0, (2,), np.float32)
 SCRIPTS = ("expert", "idm")
 LIDAR_RANGE = 50.0  # metres
+EDGE_MARGIN = 2.5  # metres. The middle of an outer lane is 1.75 from the edge
 PREVIOUS_ACTION = slice(4, 7)  # in the observation: the wheels' angle, and the last steering and throttle
 # MetaDrive's own 'crash' flag also covers the sidewalk. That counts as off-road here, and must not be charged twice.
 COLLISIONS = ("crash_vehicle", "crash_object", "crash_building", "crash_human")
@@ -43,6 +44,12 @@ def events_of(info: dict[str, Any], distance: float) -> Events:
     return Events(any(info[name] for name in COLLISIONS), bool(offroad), distance)
 
 
+def edge_nearness(ego: Any, margin: float) -> float:
+    """0 while the car's centre is `margin` metres or more inside its side of the road, and rising to 1 at an edge."""
+    distance = min(ego.dist_to_left_side, ego.dist_to_right_side)
+    return min(max(1 - distance / margin, 0.0), 1.0) ** 2
+
+
 class Driving(gym.Env):
     """One car in traffic. A reset's seed picks the map and the traffic. With a `script`, actions are ignored."""
 
@@ -58,11 +65,15 @@ class Driving(gym.Env):
         cost: Callable[[Events, Events], float],
         script: str | None = None,
         hide_previous_action: bool = False,
+        edge_penalty: float = 0.0,
+        edge_margin: float = EDGE_MARGIN,
     ) -> None:
         self.seeds = seeds
         self.cost = cost
         self.script = script
         self.hide_previous_action = hide_previous_action
+        self.edge_penalty = edge_penalty
+        self.edge_margin = edge_margin
         self.so_far = Events()  # the worst of this episode's steps
         self.expert = simulator.Expert() if script == "expert" else None
         self._sensed = np.zeros(0)  # MetaDrive's last observation, with any entries that only the expert sees
@@ -98,6 +109,7 @@ class Driving(gym.Env):
         action = np.clip(action, -1, 1).astype(np.float32)
         observation, reward, terminated, truncated, sim_info = sim.step(action)
         truncated = truncated and not terminated
+        reward -= self.edge_penalty * edge_nearness(sim.agent, self.edge_margin)
 
         traffic = sim.engine.traffic_manager.spawned_objects.values()
         events = events_of(sim_info, clearance(sim.agent, traffic))

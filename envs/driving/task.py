@@ -9,12 +9,12 @@ import gin
 
 from ...data import Spaces, UserError
 from ...data.dataset import Split
-from ...data.ranges import Count, Fraction, PositiveInt
+from ...data.ranges import Count, Fraction, NonNegative, Positive, PositiveInt
 from ..safety.costs import Events, StepCost
 from ..scenarios import Episode, FixedScenarios, Scenario, Scenarios, UniformScenarios
 from ..task import Task
 from . import simulator
-from .env import ACTIONS, OBSERVATIONS, SCRIPTS, Driving
+from .env import ACTIONS, EDGE_MARGIN, OBSERVATIONS, SCRIPTS, Driving
 
 MOST_SCENARIOS = 1_000_000  # per split, since MetaDrive keeps an entry in memory for each
 
@@ -57,11 +57,15 @@ class MetaDriveTask(Task):
     config: dict[str, Any] | None = None  # further settings of MetaDrive's own
     end_training_on_violation: bool = False  # as `end_on_violation`, but dev and heldout episodes still go on
     hide_previous_action: bool = False  # set the observation's entries for the last steering and throttle to 0
+    # In the split 'train', a step's reward loses this times the square of how far into the margin the car's centre is.
+    edge_penalty: NonNegative = 0.0
+    edge_margin: Positive = EDGE_MARGIN  # metres from either edge of the car's side of the road
 
     exclusive = True
     selection = ("Screen.",)
     method = tuple(
-        f"MetaDriveTask.{name}" for name in ("cost_type", "end_training_on_violation", "hide_previous_action")
+        f"MetaDriveTask.{name}"
+        for name in ("cost_type", "end_training_on_violation", "hide_previous_action", "edge_penalty", "edge_margin")
     )
     headline = tuple(f"mean_{name}" for name in ("ses", "success", "collision", "offroad", "timeout", "route", "cost"))
 
@@ -106,7 +110,9 @@ class MetaDriveTask(Task):
 
     def make(self, split: Split, script: str | None = None) -> Driving:
         settings = self._settings(split) | (self.config or {})
-        return Driving(self.splits[split], settings, self.cost, script, self.hide_previous_action)
+        edge_penalty = self.edge_penalty if split == "train" else 0.0
+        seeds = self.splits[split]
+        return Driving(seeds, settings, self.cost, script, self.hide_previous_action, edge_penalty, self.edge_margin)
 
     def make_rendered(self, split: Split) -> Driving:
         return self.make(split)

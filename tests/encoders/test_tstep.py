@@ -29,6 +29,17 @@ def test_input_norm_on_a_worked_example():
     torch.testing.assert_close(out[0], (torch.tensor([1.0, 3.0]) - mu) / (nu - mu**2 + 1e-5).sqrt())
 
 
+def test_input_norm_only_centres_the_unscaled_features():
+    x = torch.tensor([[1.0, 3.0, 0.5], [5.0, 9.0, 0.0]])
+    norm = InputNorm(3, beta=0.5, unscaled_from=1)
+    out = norm(x)
+    assert torch.equal(out[:, :1], InputNorm(3, beta=0.5)(x)[:, :1])
+    assert torch.equal(out[:, 1:], (x - norm.mu)[:, 1:])
+    assert torch.equal(torch.inference_mode()(norm.eval())(x), out)
+    with pytest.raises(UserError, match="unscaled_from = 3 must be below the input's width of 3"):
+        InputNorm(3, unscaled_from=3)
+
+
 @pytest.mark.parametrize("value", [0.0, 7.0, 12345.678])
 def test_a_column_that_never_moves_stays_finite(value):
     norm, x = InputNorm(1, beta=0.5), torch.full((8, 1), value)

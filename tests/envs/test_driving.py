@@ -144,6 +144,22 @@ def test_a_violation_ends_a_training_episode_and_no_other():
     assert offroad["train"] == 1 and offroad["dev"] > 1 and offroad["heldout"] > 1
 
 
+def test_the_edge_penalty_lowers_training_rewards_near_an_edge_and_no_others():
+    hold_metadrive()
+    rewards = {}
+    for split, penalty in itertools.product(("train", "dev"), (0.0, 4.0)):
+        task = MetaDriveTask(config=STRAIGHT, traffic_density=0.0, edge_penalty=penalty, edge_margin=1.5)
+        with closing(task.make(split)) as env:
+            steps = drive(env, task.splits[split][0], [[0.2, 0.5]] * 60)[1:]
+        rewards[split, penalty] = np.array([step[1] for step in steps])
+        if split == "train":
+            metres = 18 * np.array([step[0][:2].min() for step in steps])  # as the observation has it, 0 if outside
+    assert metres.max() > 1.5 and metres.min() == 0
+    lost = rewards["train", 0.0] - rewards["train", 4.0]
+    assert lost == pytest.approx(4 * np.maximum(1 - metres / 1.5, 0) ** 2, abs=1e-5)
+    assert np.array_equal(rewards["dev", 0.0], rewards["dev", 4.0])
+
+
 def test_the_previous_action_is_hidden_from_the_learner_and_not_from_the_expert():
     hold_metadrive()
     seen, actions = [], []
