@@ -130,10 +130,10 @@ def test_a_figure_runs_what_it_needs_keeps_a_record_and_reports_a_miss(monkeypat
 def write_record(folder, name, seed, heldout, dev=(0,), **more_scores):
     """A record of a figure whose pretrained weights score 1000, and whose last score 100 under the selected."""
     phases = {
-        "pretrain": {"heldout": {"mean_return": 1000}, "dev": [0], "data_return": 900.4},
+        "pretrain": {"heldout": {"mean_return": 1000, **more_scores}, "dev": [0], "data_return": 900.4},
         "finetune": {
             "heldout": {"mean_return": heldout, **more_scores},
-            "heldout_last": {"mean_return": heldout - 100},
+            "heldout_last": {"mean_return": heldout - 100, **more_scores},
             "dev": dev,
             "dev_steps": [5000 * index for index in range(len(dev))],
         },
@@ -172,6 +172,16 @@ def test_the_door_needs_its_success_as_well_as_its_return(tmp_path):
         write_record(tmp_path, "door", seed, 2000, mean_success=0.8)
     result = judge(tmp_path, "door")
     assert re.findall("MISSES (.*)", result.output) == ["the target of 0.85"] and result.exit_code == 1
+
+
+@pytest.mark.parametrize("scores, missed", [((0.0, 0.1, 0.08), False), ((0.0, 0.1, 0.02), True)])
+def test_an_arm_s_mean_is_held_to_a_gain_over_its_base(tmp_path, scores, missed):
+    write_record(tmp_path, "driving-base", 0, 0, mean_ses=-0.1)
+    for seed, score in enumerate(scores):
+        write_record(tmp_path, "driving-naive", seed, 0, mean_ses=score)
+    result = judge(tmp_path, "driving-naive")
+    assert f"{'MISSES' if missed else 'reaches'} a gain of 0.15 on -0.1, which is 0.05" in result.output
+    assert result.exit_code == missed
 
 
 def test_a_fifth_under_a_negative_target_is_further_from_zero():

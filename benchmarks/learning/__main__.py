@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from .figures import FIGURES, Figure
-from .records import Records
+from .records import Records, read_seeds
 from .verdicts import describe, judge_means, misses
 
 FOLDER = click.Path(exists=True, path_type=Path)
@@ -51,7 +51,8 @@ def main(patterns: tuple[str, ...], seeds: tuple[int, ...], out: Path, data: Pat
     for name in names:
         figure = FIGURES[name]
         peers = [found[peer] for peer in figure.peers if peer in found]
-        for line, behind in judge_means(figure, found[name], peers):
+        needed = read_seeds(out / "records", figure.needs) if figure.needs else []
+        for line, behind in judge_means(figure, found[name], peers, needed):
             missed |= behind
             click.echo(f"{name}, over its seeds: {line}")
     sys.exit(missed)

@@ -24,6 +24,7 @@ class Figure:
     per_task: bool = False  # whether each of several tasks has to reach `target`, as well as their mean
     times_data: float | None = None  # for every seed, a target as a multiple of the offline data's mean return
     first_target: float | None = None  # for every seed, in the first phase with a heldout score
+    gain: float | None = None  # of the mean over seeds, over the figure that it `needs`
 
     def command(self, seed: int) -> list[str]:
         if self.words[0] == "first-entries":  # it draws nothing at random
@@ -173,9 +174,14 @@ def webshop(*bindings: str) -> Figure:
     return Figure(words, lift=0.5, cpu_limit=600, metric="mean_success", needs="webshop-clone")
 
 
-def driving(arm: str, metric: str = "mean_ses") -> Figure:
+def driving(arm: str) -> Figure:
     words = ["train", f"driving_{arm}", "--init", "{needed}"]
-    return Figure(words, cpu_limit=3600, metric=metric, needs="driving-base")
+    return Figure(words, cpu_limit=3600, metric="mean_ses", needs="driving-base", gain=0.15)
+
+
+def driving_study(arm: str) -> Figure:
+    words = ["train", f"driving_study_{arm}", "--init", "{needed}"]
+    return Figure(words, metric="mean_ses", seeds=(0,), needs="driving-study-base")
 
 
 QUICKSTART_ONLINE = ["models/small.gin", "learners/short_budget.gin", "learners/finetune.gin"]
@@ -297,6 +303,9 @@ FIGURES = {
     "driving-base": Figure(["train", "driving_base"], metric="mean_ses", seeds=(0,)),
     "driving-naive": driving("naive"),
     "driving-fixed-budget": driving("fixed_budget"),
-    "driving-fasb": driving("fasb", "mean_cost"),
+    "driving-fasb": driving("fasb"),
+    "driving-study-base": Figure(["train", "driving_study_base"], metric="mean_ses", seeds=(0,)),
+    "driving-study-naive": driving_study("naive"),
+    "driving-study-fasb": driving_study("fasb"),
     "driving-offline-to-online": Figure(["train", "driving_offline_to_online"], 0, metric="mean_ses", seeds=(0,)),
 }

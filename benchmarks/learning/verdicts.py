@@ -78,11 +78,16 @@ def describe(figure: Figure, record: Record) -> str:
     return "; ".join([*parts, *(f"MISSES {what}" for what in misses(figure, record))])
 
 
-def judge_means(figure: Figure, records: list[Record], peers: list[list[Record]]) -> list[tuple[str, bool]]:
+def judge_means(
+    figure: Figure, records: list[Record], peers: list[list[Record]], needed: list[Record]
+) -> list[tuple[str, bool]]:
     """For each bar that the mean over seeds should reach: a line, and whether it is missed."""
     bars = [(metric, target, "the target of") for metric, target in figure.mean_targets.items()]
     if peers:
         bars.append(("mean_return", max(map(mean_final_score, peers)), "the best peer's"))
+    if figure.gain is not None:
+        start = mean_final_score(needed, figure.metric)
+        bars.append((figure.metric, start + figure.gain, f"a gain of {figure.gain} on {start:.4g}, which is"))
     verdicts = []
     for metric, bar, what in bars:
         reached = mean_final_score(records, metric)
