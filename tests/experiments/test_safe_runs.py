@@ -93,12 +93,12 @@ def test_a_penalty_on_a_task_without_costs_is_refused(tmp_path):
 
 # For each arm: its share of replays, and a uniform draw's cost weight and budget.
 STUDY_ARMS = [(0, 0, 0.3), (0, 1, 0.05), (0.05, 0.01875, 0.3)]
-RETUNED_ARMS = [(0, 0, 0.001), (0, 50, 0.001), (0.3, 3.75, 0.001)]
+RETUNED_ARMS = [(0, 0, 0.001), (0, 20, 0.001), (0.3, 1.5, 0.001)]
 
 
 @pytest.mark.parametrize(
     "size, steps, arms",
-    [("driving", 240_000, RETUNED_ARMS), ("v1/driving", 50_000, STUDY_ARMS), ("driving_study", 300_288, STUDY_ARMS)],
+    [("driving", 160_000, RETUNED_ARMS), ("v1/driving", 50_000, STUDY_ARMS), ("driving_study", 300_288, STUDY_ARMS)],
 )
 def test_the_shipped_arms_differ_in_method_alone_and_the_search_covers_their_scenarios(size, steps, arms):
     def built(name, phase):
