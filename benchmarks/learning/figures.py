@@ -307,5 +307,11 @@ FIGURES = {
     "driving-study-base": Figure(["train", "driving_study_base"], metric="mean_ses", seeds=(0,)),
     "driving-study-naive": driving_study("naive"),
     "driving-study-fasb": driving_study("fasb"),
-    "driving-offline-to-online": Figure(["train", "driving_offline_to_online"], 0, metric="mean_ses", seeds=(0,)),
+    "driving-offline-to-online": Figure(
+        ["train", "driving_offline_to_online", *flags("pretrain/Experiment.score_heldout = True")],
+        0,
+        lift=0,
+        metric="mean_ses",
+        seeds=(0,),
+    ),
 }
