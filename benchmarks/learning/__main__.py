@@ -51,7 +51,7 @@ def main(patterns: tuple[str, ...], seeds: tuple[int, ...], out: Path, data: Pat
     for name in names:
         figure = FIGURES[name]
         peers = [found[peer] for peer in figure.peers if peer in found]
-        needed = read_seeds(out / "records", figure.needs) if figure.needs else []
+        needed = read_seeds(out / "records", figure.needs) if figure.needs and figure.gain is not None else []
         for line, behind in judge_means(figure, found[name], peers, needed):
             missed |= behind
             click.echo(f"{name}, over its seeds: {line}")
