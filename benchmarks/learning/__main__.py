@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from .figures import FIGURES, Figure
-from .records import Records, read_seeds
-from .verdicts import describe, judge_means, misses
+from .records import Records
+from .verdicts import describe, judge_means, judge_safety, misses
 
 FOLDER = click.Path(exists=True, path_type=Path)
 
@@ -26,7 +26,7 @@ def main(patterns: tuple[str, ...], seeds: tuple[int, ...], out: Path, data: Pat
     """Repeats the figures that match PATTERNS, such as 'driving*', or all. Exits 1 if one misses its target.
 
     Each seed leaves a run in OUT and a record in OUT/records. What has a record is not run again. A figure is
-    compared with its peers when they are named too, as by 'halfcheetah*'.
+    compared with its peers, or with the arm that it should be safer than, when they are named too, as by 'door*'.
     """
     for pattern in patterns:
         if not any(fnmatchcase(name, pattern) for name in FIGURES):
@@ -51,8 +51,13 @@ def main(patterns: tuple[str, ...], seeds: tuple[int, ...], out: Path, data: Pat
     for name in names:
         figure = FIGURES[name]
         peers = [found[peer] for peer in figure.peers if peer in found]
-        needed = read_seeds(out / "records", figure.needs) if figure.needs and figure.gain is not None else []
-        for line, behind in judge_means(figure, found[name], peers, needed):
+        needed = []
+        if figure.needs and figure.gain is not None:
+            needed = [records.get(figure.needs, seed) for seed in FIGURES[figure.needs].seeds]
+        verdicts = judge_means(figure, found[name], peers, needed)
+        if figure.safer_than in found:
+            verdicts += judge_safety(found[name], found[figure.safer_than])
+        for line, behind in verdicts:
             missed |= behind
             click.echo(f"{name}, over its seeds: {line}")
     sys.exit(missed)

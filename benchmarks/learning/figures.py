@@ -25,6 +25,7 @@ class Figure:
     times_data: float | None = None  # for every seed, a target as a multiple of the offline data's mean return
     first_target: float | None = None  # for every seed, in the first phase with a heldout score
     gain: float | None = None  # of the mean over seeds, over the figure that it `needs`
+    safer_than: str | None = None  # a figure whose mean cost it should undercut by a third, at about the same success
 
     def command(self, seed: int) -> list[str]:
         if self.words[0] == "first-entries":  # it draws nothing at random
@@ -174,9 +175,9 @@ def webshop(*bindings: str) -> Figure:
     return Figure(words, lift=0.5, cpu_limit=600, metric="mean_success", needs="webshop-clone")
 
 
-def driving(arm: str) -> Figure:
+def driving(arm: str, safer_than: str | None = None) -> Figure:
     words = ["train", f"driving_{arm}", "--init", "{needed}"]
-    return Figure(words, cpu_limit=3600, metric="mean_ses", needs="driving-base", gain=0.15)
+    return Figure(words, cpu_limit=3600, metric="mean_ses", needs="driving-base", gain=0.15, safer_than=safer_than)
 
 
 def driving_study(arm: str) -> Figure:
@@ -303,7 +304,7 @@ FIGURES = {
     "driving-base": Figure(["train", "driving_base"], metric="mean_ses", seeds=(0,)),
     "driving-naive": driving("naive"),
     "driving-fixed-budget": driving("fixed_budget"),
-    "driving-fasb": driving("fasb"),
+    "driving-fasb": driving("fasb", safer_than="driving-naive"),
     "driving-study-base": Figure(["train", "driving_study_base"], metric="mean_ses", seeds=(0,)),
     "driving-study-naive": driving_study("naive"),
     "driving-study-fasb": driving_study("fasb"),

@@ -7,6 +7,8 @@ from .figures import Figure
 from .records import Record
 
 SEED_TOLERANCE = 0.2  # how far one seed may fall under the target of a mean, as a share of that target
+COST_SAVING = 1 / 3  # of the other figure's mean cost, for `Figure.safer_than`
+SUCCESS_TOLERANCE = 0.05  # how much of the other figure's success rate that saving may cost
 
 
 def heldout_scores(record: Record) -> list[dict[str, float]]:
@@ -91,6 +93,21 @@ def judge_means(
     verdicts = []
     for metric, bar, what in bars:
         reached = mean_final_score(records, metric)
-        missed = reached < bar
-        verdicts.append((f"{metric} {reached:.4g} {'MISSES' if missed else 'reaches'} {what} {bar:.4g}", missed))
+        verdicts.append(_verdict(metric, reached, f"{what} {bar:.4g}", reached < bar))
     return verdicts
+
+
+def judge_safety(records: list[Record], baseline: list[Record]) -> list[tuple[str, bool]]:
+    """A line each on the cost and the success rate against those of `baseline`, and whether its bar is missed."""
+    cost, their_cost = (mean_final_score(each, "mean_cost") for each in (records, baseline))
+    success, their_success = (mean_final_score(each, "mean_success") for each in (records, baseline))
+    ceiling = (1 - COST_SAVING) * their_cost
+    floor = their_success - SUCCESS_TOLERANCE
+    return [
+        _verdict("mean_cost", cost, f"a third under {their_cost:.4g}, which is {ceiling:.4g}", cost > ceiling),
+        _verdict("mean_success", success, f"{their_success:.4g} less {SUCCESS_TOLERANCE}", success < floor),
+    ]
+
+
+def _verdict(metric: str, reached: float, bar: str, missed: bool) -> tuple[str, bool]:
+    return f"{metric} {reached:.4g} {'MISSES' if missed else 'reaches'} {bar}", missed
