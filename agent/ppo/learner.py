@@ -98,7 +98,8 @@ class PPO(Learner):
         self._epoch = epoch
         self._rng = rng
         # Not when weights are loaded, or a resumed or evaluated run would lose the noise that it has learnt.
-        if epoch == 0 and self._first_log_std is not None and self.actor.log_std is not None:
+        starts_training = epoch == 0 and self.setup.updates_per_epoch
+        if starts_training and self._first_log_std is not None and self.actor.log_std is not None:
             with torch.no_grad():
                 self.actor.log_std.copy_(self._first_log_std)
 

@@ -174,6 +174,9 @@ def test_loaded_noise_is_reset_once_and_then_learnt(reset, tmp_path):
     for epochs in (1, 2):  # the second resumes the first
         run_ppo(tmp_path / "reset", *tune, f"PPO.log_std_reset = {reset}", f"Experiment.epochs = {epochs}")
         assert log_std("reset", epochs) == pytest.approx(-2 + 0.01 * epochs, abs=1e-3)
+    only_plays = ["Experiment.epochs = 1", "Experiment.train_batches_per_epoch = 0"]
+    run_ppo(tmp_path / "played", *tune, f"PPO.log_std_reset = {reset}", *only_plays)
+    assert log_std("played", 1) == -5
 
 
 @pytest.mark.parametrize(
