@@ -154,8 +154,8 @@ class Settings:
     """False puts the heldout evaluation off. The same command with True then does only that."""
     score_last: bool = False
     """Scores the last checkpoint on heldout too, beside the selected one."""
-    select: SelectionSetting[Literal["best", "last"]] = "best"
-    """Which checkpoint is the phase's result: the best on dev, or the last."""
+    select: SelectionSetting[Literal["best", "best_trained", "last"]] = "best"
+    """The phase's result: the best checkpoint on dev, the best other than the incoming weights, or the last."""
     ckpt_interval: Resumable[PositiveInt] = 50
     """Epochs between checkpoints. The last epoch and each new best are saved too."""
     ckpt_keep_interval: Resumable[PositiveInt | None] = field(default=None, kw_only=True)

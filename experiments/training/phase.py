@@ -140,14 +140,17 @@ class Phase:
     def validate(self) -> None:
         """Scores the present weights on dev, notes whether they are the best so far, and checks the stop criteria."""
         progress = self.progress
+        select = self.settings.select
         progress.dev = self.score("dev", self.settings.dev_episodes)
+        if select == "best_trained" and progress.best_epoch == 0:  # the incoming weights only stood in until now
+            progress.best_epoch = progress.best_score = None
         # Losses do not rank policies, so without an environment all tie. A tie goes to the latest.
-        score = self.task.score(progress.dev) if self.task and self.settings.select == "best" else 0.0
+        score = self.task.score(progress.dev) if self.task and select != "last" else 0.0
         rejected = score is None or np.isnan(score).any()
         if not rejected:
             ranking = np.nan_to_num(np.array(score, float, ndmin=1)).tolist()  # finite, so that JSON can hold it
             is_best = True
-            if progress.best_score is not None and self.task and self.settings.select == "best":
+            if progress.best_score is not None and self.task and select != "last":
                 is_best, ranking = self.task.challenge(ranking, np.atleast_1d(progress.best_score).tolist())
             progress.best_score = ranking
             if is_best:

@@ -57,6 +57,8 @@ def test_a_phase_starts_from_the_selected_weights_with_the_buffer_and_a_new_opti
     [
         ((5, 1, 2, 3, 4), "best", 0),  # the incoming weights
         ((5, 1, 2, 3, 4), "last", 4),
+        ((5, 1, 3, 2, 0), "best_trained", 2),
+        ((5, None, 1, None, None), "best_trained", 2),
         ((1, 3, 3, 2, 0), "best", 2),
         ((None, 1, None, None, None), "best", 1),
     ],
@@ -84,6 +86,14 @@ def test_a_nan_score_does_not_block_later_ones(tmp_path, monkeypatch):
 def test_rejecting_every_checkpoint_is_an_error(tmp_path):
     with pytest.raises(UserError, match="rejected every checkpoint"):
         run(tmp_path, *judged(None, None))
+
+
+def test_the_incoming_weights_count_as_the_best_trained_only_until_there_are_others(tmp_path):
+    select = "Experiment.select = 'best_trained'"
+    untrained = run(tmp_path / "untrained", *judged(5), select)["train"]
+    assert untrained["checkpoint"].endswith("epoch-000000")
+    with pytest.raises(UserError, match="rejected every checkpoint"):
+        run(tmp_path / "collapsed", *judged(5, None), select)
 
 
 def test_heldout_can_be_put_off(toy_run, tmp_path):

@@ -120,9 +120,9 @@ def test_the_shipped_arms_differ_in_method_alone_and_the_search_covers_their_sce
 
 
 @pytest.mark.parametrize("name", ["base", "naive", "fixed_budget", "fasb"])
-def test_the_study_s_configs_are_as_released(name):
+def test_the_study_s_configs_are_as_released_but_that_an_arm_cannot_select_its_base(name):
     released, present = (ConfigRequest([f"{prefix}driving_study_{name}"]).load().flat() for prefix in ("v1/", ""))
-    assert present == released
+    assert present == released | ({} if name == "base" else {"Experiment.select": "best_trained"})
 
 
 SMALL = [
