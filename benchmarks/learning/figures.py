@@ -170,7 +170,8 @@ def popgym(name: str, env: str) -> dict[str, Figure]:
 
 def webshop(*bindings: str) -> Figure:
     """From the shipped config's cloned weights."""
-    cloned = ["--init", "{needed}", *flags("Run.init_checkpoint = 'clone'", "clone/Experiment.epochs = 0")]
+    only_scored = ["clone/Experiment.epochs = 0", "clone/Experiment.script = None"]  # or the script would be scored
+    cloned = ["--init", "{needed}", *flags("Run.init_checkpoint = 'clone'", *only_scored)]
     words = ["train", "webshop_tiny", *cloned, *flags(*bindings)]
     return Figure(words, lift=0.5, cpu_limit=600, metric="mean_success", needs="webshop-clone")
 
