@@ -24,7 +24,7 @@ from benchmarks.gpu import gpu
 from benchmarks.learning.__main__ import main as learning
 from benchmarks.learning.curve import draw
 from benchmarks.learning.curve import main as curve
-from benchmarks.learning.figures import DOOR, FIGURES, Figure
+from benchmarks.learning.figures import DOOR, FIGURES, Figure, flags
 from benchmarks.learning.records import COMMITTED
 from benchmarks.learning.scaled_pendulum import ScaledPendulum
 from benchmarks.learning.tables import main as tables
@@ -125,6 +125,23 @@ def test_a_figure_runs_what_it_needs_keeps_a_record_and_reports_a_miss(monkeypat
     shutil.rmtree(tmp_path / "toy-seed1")
     assert CliRunner().invoke(learning, ["toy", "--out", str(tmp_path)]).output == first.output
     assert not (tmp_path / "toy-seed1").exists()
+
+
+def test_a_run_whose_checkpoints_are_all_rejected_is_a_miss_with_a_record_and_another_error_is_not(
+    monkeypatch, tmp_path
+):
+    judged = flags("Experiment.task = @Judged()", "Judged.scores = (None, None, None)")
+    monkeypatch.setitem(FIGURES, "toy", Figure(["train", str(TINY_PPO), *judged], mean_targets={"mean_return": 0}))
+    result = CliRunner().invoke(learning, ["toy", "--seed", "0", "--out", str(tmp_path)])
+    assert result.exit_code == 1 and "train rejected" in result.output and "no mean is judged" in result.output
+    phase = json.loads((tmp_path / "records/toy-seed0.json").read_text())["phases"]["train"]
+    dev = column(tmp_path / "toy-seed0", "dev/mean_return")
+    assert len(dev) == 3 and phase["dev"] == pytest.approx(dev, rel=1e-4)
+    assert phase["rejected"]["mean_return"] == phase["dev"][-1] and phase["env_steps"] == 40 and "heldout" not in phase
+
+    monkeypatch.setitem(FIGURES, "typo", Figure(["train", str(TINY_PPO), *flags("PPO.clipp = 0.1")]))
+    assert "This failed" in CliRunner().invoke(learning, ["typo", "--out", str(tmp_path)]).output
+    assert not (tmp_path / "records/typo-seed0.json").exists()
 
 
 def write_record(folder, name, seed, heldout, dev=(0,), **more_scores):

@@ -6,7 +6,7 @@ import click
 
 from .figures import FIGURES, Figure
 from .records import Records
-from .verdicts import describe, judge_means, judge_safety, misses
+from .verdicts import describe, is_rejected, judge_means, judge_safety, misses
 
 FOLDER = click.Path(exists=True, path_type=Path)
 
@@ -54,6 +54,9 @@ def main(patterns: tuple[str, ...], seeds: tuple[int, ...], out: Path, data: Pat
         needed = []
         if figure.needs and figure.gain is not None:
             needed = [records.get(figure.needs, seed) for seed in FIGURES[figure.needs].seeds]
+        if any(map(is_rejected, [*found[name], *found.get(figure.safer_than or "", [])])):
+            click.echo(f"{name}, over its seeds: no mean is judged, since a run has no heldout score")
+            continue
         verdicts = judge_means(figure, found[name], peers, needed)
         if figure.safer_than in found:
             verdicts += judge_safety(found[name], found[figure.safer_than])

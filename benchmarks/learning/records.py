@@ -15,6 +15,9 @@ from typing import Any
 
 import click
 
+from ginrl.experiments.storage.folder import RunFolder
+from ginrl.experiments.training.results import ALL_REJECTED
+
 from .figures import FIGURES, Figure
 
 PEER = Path(__file__).with_name("d3rlpy_peer.py")
@@ -30,26 +33,51 @@ def machine() -> str:
     return f"{name}, {os.cpu_count()} cores, torch {metadata.version('torch')}"
 
 
-def timed(command: list[str]) -> tuple[str, Record]:
-    """What it prints, and what it takes. CPU time includes the workers'; memory is the largest process's."""
+def all_rejected(run: Path) -> bool:
+    """Whether the run trained to the end of a phase, and its task then rejected every checkpoint."""
+    log = run / "log.txt"
+    return log.exists() and log.read_text().rstrip().endswith(ALL_REJECTED)
+
+
+def timed(command: list[str], run: Path | None = None) -> tuple[str, Record]:
+    """What it prints, and what it takes. CPU time includes the workers'; memory is the largest process's.
+
+    If it trains `run`, then a rejection of every checkpoint is a result, and no failure.
+    """
     started = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env={"OMP_NUM_THREADS": "1", **os.environ})
     assert process.stdout
     with process.stdout:
         printed = process.stdout.read()
     _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    if status and not (run and all_rejected(run)):
         raise click.ClickException(f"This failed: {shlex.join(command)}")
     seconds = {"wall_seconds": time.perf_counter() - started, "cpu_seconds": usage.ru_utime + usage.ru_stime}
     return printed, {name: round(value) for name, value in (seconds | {"peak_mb": usage.ru_maxrss / 2**10}).items()}
 
 
+def rejected_summary(lines: list[Record]) -> Record:
+    """Stands in for the summary that a rejected phase lacks. 'rejected' holds its last checkpoint's dev metrics."""
+    latest = {key: value for line in lines if line["phase"] == lines[-1]["phase"] for key, value in line.items()}
+
+    def group(prefix: str) -> Record:
+        return {key.removeprefix(prefix): value for key, value in latest.items() if key.startswith(prefix)}
+
+    summary = {"env_steps": latest["env_steps"], "updates": latest["updates"], "rejected": group("dev/")}
+    if scenarios := group("scenarios/"):
+        summary["scenarios"] = scenarios
+    return summary
+
+
 def phases_of(run: Path, metric: str) -> Record:
     """Each phase's dev scores in order, from its incoming weights on, and its heldout scores."""
     lines = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
-    kept = ("checkpoint", "env_steps", "updates", "scenarios", "heldout", "heldout_last")
+    kept = ("checkpoint", "env_steps", "updates", "scenarios", "heldout", "heldout_last", "rejected")
+    summaries = RunFolder(run).summary()["phases"]
+    if all_rejected(run):
+        summaries[lines[-1]["phase"]] = rejected_summary(lines)
     phases = {}
-    for name, summary in json.loads((run / "summary.json").read_text())["phases"].items():
+    for name, summary in summaries.items():
         evaluations = [line for line in lines if line["phase"] == name and f"dev/{metric}" in line]
         phase = {key: summary[key] for key in kept if key in summary}
         phase["dev"] = [line[f"dev/{metric}"] for line in evaluations]
@@ -104,7 +132,7 @@ class Records:
         words = [word.replace("{data}", str(self.data)).replace("{needed}", str(needed)) for word in shown]
         ginrl, resumed = [sys.executable, "-m", "ginrl.experiments", *words], folder.exists()
         if words[0] == "train":
-            _, costs = timed([*ginrl, "--dir", str(folder)])
+            _, costs = timed([*ginrl, "--dir", str(folder)], folder)
             found = {"phases": phases_of(folder, figure.metric)}
         elif words[0] == "collect":
             printed, costs = timed([*ginrl, "--out", str(folder), "--json"])

@@ -16,6 +16,11 @@ def heldout_scores(record: Record) -> list[dict[str, float]]:
     return [phase["heldout"] for phase in record.get("phases", {}).values() if "heldout" in phase]
 
 
+def is_rejected(record: Record) -> bool:
+    """Whether the task rejected every checkpoint of the run's last phase, which therefore has no heldout score."""
+    return any("rejected" in phase for phase in record.get("phases", {}).values())
+
+
 def mean_final_score(records: list[Record], metric: str = "mean_return") -> float:
     return mean(heldout_scores(record)[-1][metric] for record in records)
 
@@ -33,6 +38,8 @@ def deepest_dip(dev: list[float]) -> float:
 
 def misses(figure: Figure, record: Record) -> list[str]:
     """The targets that one seed misses."""
+    if is_rejected(record):
+        return ["the task's conditions on dev, with every checkpoint"]
     heldout = heldout_scores(record)
     scores = [metrics[figure.metric] for metrics in heldout]
     missed = []
@@ -62,6 +69,8 @@ def misses(figure: Figure, record: Record) -> list[str]:
 def describe_phase(name: str, phase: Record, metric: str) -> str:
     dev = phase["dev"]
     details = [f"dev from {dev[0]:.4g}", f"lowest {min(dev):.4g}", f"deepest dip {deepest_dip(dev):.4g}"]
+    if "rejected" in phase:
+        return f"{name} rejected (last on dev {dev[-1]:.4g}, {', '.join(details)})"
     if "heldout_last" in phase:
         details.insert(0, f"last {phase['heldout_last'][metric]:.4g}")
     if metric != "mean_success" and "mean_success" in phase["heldout"]:
@@ -72,7 +81,8 @@ def describe_phase(name: str, phase: Record, metric: str) -> str:
 def describe(figure: Figure, record: Record) -> str:
     """One line on one seed."""
     phases = record.get("phases", {})
-    parts = [describe_phase(name, phase, figure.metric) for name, phase in phases.items() if "heldout" in phase]
+    scored = {name: phase for name, phase in phases.items() if "heldout" in phase or "rejected" in phase}
+    parts = [describe_phase(name, phase, figure.metric) for name, phase in scored.items()]
     if "collected" in record:
         parts.append(f"{record['collected'][figure.metric]:.4g}")
     if "cpu_seconds" in record:

@@ -13,6 +13,7 @@ NO_UPDATE = (
     "The phase '%s' made no update: its learner was still waiting for experience. See Agent.warmup_env_steps, and for "
     "episodes that do not end Experiment.traj_save_len."
 )
+ALL_REJECTED = "no checkpoint is selected"  # the last line of such a run's log.txt ends so
 
 
 def conclude(phase: Phase, only_scores: bool = False) -> dict[str, Any]:
@@ -40,6 +41,7 @@ def conclude(phase: Phase, only_scores: bool = False) -> dict[str, Any]:
 def _selected_checkpoint(phase: Phase) -> Checkpoint:
     progress = phase.progress
     if progress.best_epoch is None:
+        logging.getLogger("ginrl").info("%s: %s", phase.name, ALL_REJECTED)
         last = ", ".join(f"{name} {value:.3g}" for name, value in (progress.dev or {}).items() if value is not None)
         raise UserError(
             f"The task rejected every checkpoint of the phase '{phase.name}' on its dev metrics. "
