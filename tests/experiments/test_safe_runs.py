@@ -1,12 +1,14 @@
 """Runs that search for failures and fine-tune on them: on a toy with a cost, and on MetaDrive."""
 
 import shutil
+import signal
 
 import numpy as np
 import pytest
 from toy_runs import COSTS, REPLAY, SEARCH, TINY, TINY_PPO, column, flags, hold_metadrive, records, run, run_ppo, stored
 
 from ginrl.data import Batch, Spaces, UserError, Window
+from ginrl.envs.safety import FailureSearch
 from ginrl.experiments import load_policy, train
 from ginrl.experiments.analysis.comparison import compare
 from ginrl.experiments.loading.request import ConfigRequest
@@ -68,6 +70,27 @@ def test_the_failures_come_with_init_and_the_offset_survives_a_resume(base, tmp_
     buffer.write_text(buffer.read_text().split("\n", 1)[1])
     with pytest.raises(UserError, match="has changed since this phase began"):
         run_ppo(tmp_path / "broken", *tune, "Experiment.epochs = 5")
+
+
+def test_an_interrupted_search_repeats_only_its_unfinished_epoch_and_finds_the_same_failures(tmp_path, monkeypatch):
+    search = [*COSTS, *SEARCH, "Experiment.epochs = 4", "Experiment.sample_actions = False"]
+    observe, played = FailureSearch.observe, []
+
+    def observe_and_stop(self, episode):
+        observe(self, episode)
+        played.append(episode.scenario.seed)
+        if len(played) == 15:  # half way through the second epoch
+            signal.raise_signal(signal.SIGINT)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(FailureSearch, "observe", observe_and_stop)
+        with pytest.raises(KeyboardInterrupt):
+            run_ppo(tmp_path / "broken", *search)
+        found = run_ppo(tmp_path / "broken", *search)["train"]["scenarios"]
+    assert [seed - played[0] for seed in played] == [*range(15), *range(10, 40)] and found["searched"] == 40
+    assert found == run_ppo(tmp_path / "whole", *search)["train"]["scenarios"] and found["records"] > 0
+    broken, whole = ((tmp_path / name / "scenarios/failures.jsonl").read_text() for name in ("broken", "whole"))
+    assert broken == whole
 
 
 def test_mistakes_get_one_message_before_a_run_is_made(base, tmp_path, ginrl):
