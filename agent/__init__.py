@@ -3,20 +3,20 @@
 from . import language
 from .distributions import Distribution, TanhNormal
 from .learner import Decision, Learner, Loss, Optim, Policy, Setup
-from .offpolicy.actor import Actor, BaseActor
 from .offpolicy.agent import Agent, MultiTaskAgent
-from .offpolicy.cloning_weight import CloningSchedule
-from .offpolicy.critics import BaseCritics, NCritics, NCriticsTwoHot
 from .offpolicy.exploration import BilevelEpsilonGreedy, EpsilonGreedy
-from .offpolicy.filters import binary_filter, exp_filter, leaky_relu_filter
-from .offpolicy.heads import Heads
+from .offpolicy.heads.actors import Actor, BaseActor
+from .offpolicy.heads.critics import BaseCritics, NCritics, NCriticsTwoHot
+from .offpolicy.heads.heads import Heads
+from .offpolicy.heads.per_action import ScoringActor, ScoringCritics
+from .offpolicy.heads.targets import Multigammas
 from .offpolicy.objectives.amago import AmagoObjective
 from .offpolicy.objectives.base import Objective
 from .offpolicy.objectives.boltzmann import BoltzmannObjective
+from .offpolicy.objectives.cloning_weight import CloningSchedule
+from .offpolicy.objectives.filters import binary_filter, exp_filter, leaky_relu_filter
 from .offpolicy.objectives.iql import IQLObjective
 from .offpolicy.objectives.td3_bc import TD3BCObjective
-from .offpolicy.scoring import ScoringActor, ScoringCritics
-from .offpolicy.targets import Multigammas
 from .popart import PopArtLayer
 from .ppo import PPO
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..data import Trajectory, Window
-from ..data.task_labels import tasks_in, trajectories_in
+from ..data.datasets.task_labels import tasks_in, trajectories_in
 from .learner import Setup
 
 

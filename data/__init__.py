@@ -3,19 +3,19 @@
 from . import moved as moved  # keeps released module paths importable
 from .batch import Batch, Timesteps, Window
 from .dataset import Dataset, Storage
+from .datasets.fixed import FixedDataset
+from .datasets.hindsight import Hindsight
+from .datasets.mixture import MixtureOfDatasets
+from .datasets.offline import OfflineDataset
+from .datasets.replay import ReplayBuffer
+from .datasets.sampling import Sampling
 from .errors import UserError
-from .fixed import FixedDataset
-from .hindsight import Hindsight
-from .kept_file import KeptFile
-from .mixture import MixtureOfDatasets
-from .observation_keys import ObservationKeys
-from .offline import OfflineDataset
-from .replay import ReplayBuffer
-from .sampling import Sampling
+from .readers.observation_keys import ObservationKeys
 from .spaces import Spaces
+from .storage.kept_file import KeptFile
+from .storage.writer import save_trajectory
 from .text import FreeText
 from .trajectory import Trajectory
-from .writer import save_trajectory
 
 __all__ = [
     "Batch",

@@ -9,12 +9,12 @@ from typing import Any, Literal
 import numpy as np
 
 from .batch import Batch, Window
-from .bulk_packing import pack_draws
-from .sampling import Draw, Sampling
+from .datasets.sampling import Draw, Sampling
+from .datasets.transforms import Transform
 from .spaces import Spaces
-from .store import Block
+from .storage.packing import pack_draws
+from .storage.store import Block
 from .trajectory import Trajectory
-from .transforms import Transform
 
 Split = Literal["train", "dev", "heldout"]
 

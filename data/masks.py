@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .casting import Misfit, as_numbers
 from .errors import UserError
+from .readers.casting import Misfit, as_numbers
 
 ILLEGAL = "illegal_actions"  # the key of the action mask inside ginrl: True where an action is forbidden
 LEGAL = "action_mask"  # the key that environments commonly use for it: True where an action is allowed

@@ -1,7 +1,7 @@
 """Keeps released module paths importable after their files have moved.
 
 A user's program or gin file may import any module of a release. When a file moves or is split, add a row to `MOVED`.
-A configurable that moves also keeps its full gin name, with `@gin.configurable(module="ginrl.its.old.module")`.
+A configurable that moves also keeps its full gin name, with `@gin.configurable
 
 The table lies in `data` because every other package imports that one.
 """
@@ -33,17 +33,19 @@ class Moved:
 
 
 MOVED = {
-    "agent.actor": Moved("agent.offpolicy.actor"),
+    "agent.actor": Moved("agent.offpolicy.heads.actors"),
     "agent.agent": Moved("agent.offpolicy.agent", OffPolicyLearner="Agent"),
     "agent.averaging": Moved("agent.offpolicy.averaging"),
-    "agent.critics": Moved("agent.offpolicy.critics"),
+    "agent.critics": Moved("agent.offpolicy.heads.critics"),
     "agent.exploration": Moved("agent.offpolicy.exploration"),
-    "agent.filters": Moved("agent.offpolicy.filters", pin="bind_filter"),
-    "agent.targets": Moved("agent.offpolicy.targets"),
-    "data.archive": Moved("data.store", Archive="TrajectoryStore"),
-    "data.conform": Moved("data.fit_to_spaces", conform="fit_to_spaces"),
-    "data.spill": Moved("data.disk_overflow", Spill="MemoryBudget"),
-    "data.survey": Moved("data.infer_spaces", Survey="SpaceInference", Tally="EpisodeStats", layout="describe_layout"),
+    "agent.filters": Moved("agent.offpolicy.objectives.filters", pin="bind_filter"),
+    "agent.targets": Moved("agent.offpolicy.heads.targets"),
+    "data.archive": Moved("data.storage.store", Archive="TrajectoryStore"),
+    "data.conform": Moved("data.readers.fit_to_spaces", conform="fit_to_spaces"),
+    "data.spill": Moved("data.storage.disk_overflow", Spill="MemoryBudget"),
+    "data.survey": Moved(
+        "data.readers.infer_spaces", Survey="SpaceInference", Tally="EpisodeStats", layout="describe_layout"
+    ),
     "envs.host": Moved("envs.runner", Host="EnvRunner"),
     "experiments.acting": Moved("experiments.loading.acting"),
     "experiments.amago": Moved("experiments.commands.amago"),

@@ -8,9 +8,9 @@ import numpy as np
 from gymnasium import spaces
 
 from .actions import ActionCodec
-from .casting import Misfit, as_numbers, cast_exactly
 from .errors import UserError
 from .masks import ILLEGAL, LEGAL, fits_choices, forbidden, join_parts, mask_parts
+from .readers.casting import Misfit, as_numbers, cast_exactly
 from .text import TEXT, FreeText, as_text
 
 BARE = "observation"  # the key of an observation that is not a Dict or Tuple

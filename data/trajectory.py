@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from .errors import UserError
-from .validation import REWARD_MISSING, validated
+from .readers.validation import REWARD_MISSING, validated
 
 # Names in `Trajectory.extras`.
 COST = "cost"  # also its key in an environment's `info`

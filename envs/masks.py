@@ -6,7 +6,7 @@ import gymnasium as gym
 
 from ..data.errors import warn_once
 from ..data.masks import LEGAL, mask_name
-from ..data.observation_keys import keys_of
+from ..data.readers.observation_keys import keys_of
 
 METHOD = "action_masks"  # sb3-contrib's convention
 IN_INFO = (

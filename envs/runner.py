@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data import Spaces, UserError
-from ..data.casting import as_flag, as_reward
 from ..data.dataset import Split
 from ..data.masks import ILLEGAL, LEGAL
+from ..data.readers.casting import as_flag, as_reward
 from .scenarios import Scenario
 from .task import Task
 from .teams import Outcome, Team

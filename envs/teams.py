@@ -7,7 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 import gymnasium as gym
 
 from ..data import ObservationKeys, Spaces, UserError
-from ..data.casting import as_flag, as_reward
+from ..data.readers.casting import as_flag, as_reward
 
 Outcome = tuple[Any, Any, Any, Any, dict[str, Any]]  # observation, reward, terminated, truncated, info
 TURN_BASED = (

@@ -8,9 +8,9 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import iterate
 
 from ..data import Spaces, UserError
-from ..data.casting import as_flag, as_reward
 from ..data.dataset import Split
 from ..data.masks import ILLEGAL, LEGAL
+from ..data.readers.casting import as_flag, as_reward
 from .runner import Answers, Commands, Failure, Step, numbers_in, observation_arrays, observation_bytes
 from .scenarios import Scenario
 from .task import Task

@@ -314,7 +314,7 @@ def _dataset(path: str, bindings: tuple[str, ...]) -> Iterator[Any]:
 @json_option
 def info(path: str, bindings: tuple[str, ...], as_json: bool) -> None:
     """Show a dataset's format, spaces, size, mean return and endings."""
-    from ..data.inspection import describe
+    from ..data.datasets.inspection import describe
 
     with reporting(as_json) as result, _dataset(path, bindings) as dataset:
         result.update(describe(dataset))
@@ -327,7 +327,7 @@ def info(path: str, bindings: tuple[str, ...], as_json: bool) -> None:
 @json_option
 def convert(path: str, out: Path, bindings: tuple[str, ...], as_json: bool) -> None:
     """Write a dataset in ginrl's own format, into the new folder OUT."""
-    from ..data.inspection import convert
+    from ..data.datasets.inspection import convert
 
     with reporting(as_json) as result, _dataset(path, bindings) as dataset:
         result.update(convert(dataset, out))

@@ -14,8 +14,8 @@ import numpy as np
 from ..agent.learner import Learner, Setup
 from ..data import Dataset, MixtureOfDatasets, OfflineDataset, Sampling, Spaces, Storage, UserError
 from ..data.dataset import Split
-from ..data.disk_overflow import MemoryBudget
-from ..data.mixture import members_of
+from ..data.datasets.mixture import members_of
+from ..data.storage.disk_overflow import MemoryBudget
 from ..envs import GymTask, MultiTask, Scenarios, Task
 from ..envs.pool import AsyncPool, Pool, SyncPool, WorkerBinding
 from ..envs.vector import VectorPool

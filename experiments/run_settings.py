@@ -15,7 +15,7 @@ from .storage.folder import RESERVED, RunFolder
 from .storage.weights import load_weights
 
 
-@gin.configurable(module="ginrl.experiments.run")  # pyright: ignore[reportCallIssue]
+@gin.configurable
 @dataclass
 class Run:
     """A run's phases, its random seed, and the weights that it starts from."""

@@ -19,20 +19,20 @@ from ..learner import VALIDATION_BATCHES, Forecast, Learner, Loss, Metrics, Opti
 from ..task_scales import TaskScales
 from .averaging import copy_buffers
 from .changes import changes_are_safe, without_first_steps
-from .cloning_weight import TaskCloningSchedules
 from .compiling import CompiledLoss
 from .contracts import try_objective
-from .critics import BaseCritics, NCritics, NCriticsTwoHot
 from .exploration import Explorer
+from .heads.critics import BaseCritics, NCritics, NCriticsTwoHot
 from .missing_rewards import MissingRewards
 from .model import AgentModel
-from .network import NetworkPolicy
+from .objectives.cloning_weight import TaskCloningSchedules
+from .policy import NetworkPolicy
 
 LONGEST_PADDED_WINDOW = 64  # past this, the padding of short episodes may cost more than a fixed shape gains
 POPART_RESCALE_INTERVAL = 10  # updates
 
 
-@gin.configurable(module="ginrl.agent.agent")  # pyright: ignore[reportCallIssue]
+@gin.configurable
 @dataclass(eq=False)
 class Agent(AgentModel, Learner):
     """An actor and critics on shared encoders, trained by an objective on windows from a Dataset."""
@@ -248,7 +248,7 @@ class Agent(AgentModel, Learner):
             self._cloning_schedule.resume(progress["cloning_schedule"])
 
 
-@gin.configurable(module="ginrl.agent.agent")  # pyright: ignore[reportCallIssue]
+@gin.configurable
 class MultiTaskAgent(Agent):
     """AMAGO's name for `Agent` with `NCriticsTwoHot`. It takes `Agent`'s bindings where it has none of its own."""
 

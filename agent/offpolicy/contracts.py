@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from ...data import Batch, UserError
 from ..distributions import Distribution
-from .actor import BaseActor
-from .critics import BaseCritics
-from .filters import try_filter
-from .heads import Heads
+from .heads.actors import BaseActor
+from .heads.critics import BaseCritics
+from .heads.heads import Heads
 from .objectives.base import Objective, Terms
+from .objectives.filters import try_filter
 
 TRIAL_ROWS = 5
 

@@ -12,7 +12,7 @@ def _anneal(start: float, end: float, done: float | np.ndarray) -> np.ndarray:
     return start + (end - start) * np.minimum(done, 1.0)
 
 
-@gin.configurable(module="ginrl.agent.exploration")  # pyright: ignore[reportCallIssue]
+@gin.configurable
 class EpsilonGreedy:
     """With probability ε a random legal action; for a Box, Gaussian noise of deviation ε.
 
@@ -36,7 +36,7 @@ class EpsilonGreedy:
         return np.full(len(time), _anneal(self.eps_start, self.eps_end, steps / self.steps_anneal))
 
 
-@gin.configurable(module="ginrl.agent.exploration")  # pyright: ignore[reportCallIssue]
+@gin.configurable
 class BilevelEpsilonGreedy(EpsilonGreedy):
     """ε also falls within an episode, over `rollout_horizon` steps: explore first, then use what was found.
 

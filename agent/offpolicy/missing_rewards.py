@@ -8,7 +8,7 @@ import numpy as np
 from torch import nn
 
 from ...data import Batch, UserError
-from ...data.validation import REWARD_MISSING
+from ...data.readers.validation import REWARD_MISSING
 
 
 class MissingRewards:

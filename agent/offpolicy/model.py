@@ -14,16 +14,16 @@ from ...encoders.vectors import VectorFeatures, vector_keys
 from ..learner import set_training
 from ..policy import checked, width_of
 from ..popart import PopArtLayer
-from .actor import BaseActor
 from .averaging import MovingAverages, slow_copy
 from .contracts import add_terms, build_part, try_heads
-from .critics import BaseCritics
-from .heads import Heads
-from .network import PolicyNetwork
+from .heads.actors import BaseActor
+from .heads.critics import BaseCritics
+from .heads.heads import Heads
+from .heads.per_action import check_action_features
+from .heads.targets import Multigammas
 from .objectives.base import Objective, Terms
-from .scoring import check_action_features
+from .policy import PolicyNetwork
 from .settings import AgentSettings
-from .targets import Multigammas
 
 UNDECLARED_KEYS = (
     "The actor and the critics see the observation keys %s directly, also any that %s ignores. Set its attribute "

@@ -9,12 +9,12 @@ from torch import nn
 from ...data.markers import Resumable
 from ...data.ranges import Count, Fraction, NonNegative, Positive, PositiveInt, Rate
 from ..learner import Setup
-from .actor import Actor, BaseActor
-from .cloning_weight import CloningSchedule
-from .critics import BaseCritics, NCritics
 from .exploration import EpsilonGreedy
-from .filters import Filter, binary_filter
+from .heads.actors import Actor, BaseActor
+from .heads.critics import BaseCritics, NCritics
 from .objectives.amago import AmagoObjective
+from .objectives.cloning_weight import CloningSchedule
+from .objectives.filters import Filter, binary_filter
 
 
 @dataclass(eq=False)

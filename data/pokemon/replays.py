@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from ..errors import UserError
-from ..record import Record
+from ..readers.record import Record
 from ..spaces import Spaces
 from .observation import battle_spaces, vocabulary_size
 from .reward import BattleReward

@@ -10,8 +10,8 @@ import gin
 import numpy as np
 
 from ..errors import UserError
-from ..kept_file import KeptFile
 from ..markers import DataPath
+from ..storage.kept_file import KeptFile
 from .dex import dex_words
 
 UNKNOWN = -1  # the token of a word that the vocabulary lacks

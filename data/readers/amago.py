@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..errors import UserError
-from ..record import Record
-from ..validation import column, finite, flags
 from .npz import Arrays
+from .record import Record
+from .validation import column, finite, flags
 
 OBSERVATION = "_OBS_KEY_"
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..record import Record
 from .flat import Table, episode_stops
 from .reading import Column, Reading
+from .record import Record
 
 KEYS = ["observations", "actions", "rewards", "terminals", "episode_terminals"]
 

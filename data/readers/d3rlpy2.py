@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..record import Record
-from ..validation import flags
 from .reading import Column, Damaged, Reading
+from .record import Record
+from .validation import flags
 
 PART = re.compile(r"observations_(\d{1,18})_(\d{1,18})")  # an episode's number, and an index into a tuple observation
 

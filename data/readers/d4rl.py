@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..record import Record
 from . import steps
 from .flat import columns_of
 from .reading import Reading
+from .record import Record
 from .roles import find_roles, role_of, unused
 
 REQUIRED = ["observations", "actions", "rewards", "terminals"]

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.csv
 
 from ..errors import UserError
-from ..record import Record
 from . import tables
 from .cells import Cells, compute
 from .reading import Damaged, Reading, parsing
+from .record import Record
 from .roles import count_role_names, find_roles, role_names
 
 DELIMITERS = ",;\t|"

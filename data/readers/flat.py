@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..errors import UserError
-from ..validation import flags
 from .reading import Column
 from .roles import Sources, key_of, role_of
+from .validation import flags
 
 BLOCK_BYTES = 2**22
 LEAST_ROW_BYTES = 16  # an observation, an action and a reward are widened to this, however narrowly they are stored

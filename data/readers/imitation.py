@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import UserError
-from ..record import Record
-from ..validation import flags
 from .npz import Arrays
 from .reading import Reading
+from .record import Record
+from .validation import flags
 
 
 def matches(names: list[str]) -> bool:

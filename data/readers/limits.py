@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..disk_overflow import GB
 from ..errors import UserError
+from ..storage.disk_overflow import GB
 
 # What must be in memory at once gets a share of `max_expanded_gb`. An array is copied a few times as it is checked and
 # stored, and parsed JSON takes up to 25 times the room of its text.

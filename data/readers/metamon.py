@@ -17,8 +17,8 @@ from ..pokemon import State, observe
 from ..pokemon.actions import ACTIONS, MISSING, possible_actions
 from ..pokemon.replays import FILE_NAME, FORMAT, ReplayReading
 from ..pokemon.state import MOVES
-from ..record import Record
 from .reading import Damaged, Reading, parsing
+from .record import Record
 
 MAX_BYTES = 2**25  # of one replay's JSON; the longest battle that Showdown allows takes a quarter of that
 HEAD = 2**14  # bytes that tell a replay from other files

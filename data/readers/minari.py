@@ -15,12 +15,12 @@ import numpy as np
 from gymnasium.spaces import Text
 
 from ..errors import UserError, import_extra
-from ..observation_keys import keys_of, only_keys
-from ..record import Record
 from ..spaces import BARE, Spaces
-from ..validation import flags, leaves
 from .hdf5 import open_hdf5
+from .observation_keys import keys_of, only_keys
 from .reading import Damaged, Reading, parsing
+from .record import Record
+from .validation import flags, leaves
 
 METADATA = "metadata.json"
 MAIN_FILE = "main_data.hdf5"

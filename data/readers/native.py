@@ -5,11 +5,11 @@ from functools import lru_cache
 from pathlib import Path
 
 from ..errors import UserError
-from ..record import Record
 from ..spaces import Spaces
 from . import amago
 from .npz import Arrays
 from .reading import Damaged, parsing
+from .record import Record
 
 EXTRA = "extra_"
 # gymnasium checks a space's arguments with assertions.
@@ -21,7 +21,7 @@ def matches(names: list[str]) -> bool:
 
 
 def read(path: Path, arrays: Arrays) -> Record:
-    from ..metadata import VERSION, Metadata
+    from ..storage.metadata import VERSION, Metadata
 
     with parsing(path, *ERRORS):
         header = json.loads(arrays.load("ginrl").item())

@@ -7,11 +7,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet
 
-from ..record import Record
 from . import tables
 from .cells import Cells
 from .flat import BLOCK_BYTES
 from .reading import Reading, parsing
+from .record import Record
 from .roles import find_roles
 
 ERRORS = (pa.ArrowException, OSError, ValueError)

@@ -12,10 +12,10 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from ..errors import UserError
-from ..observation_keys import ObservationKeys
 from ..pokemon.replays import ReplayReading
 from .ends import EpisodeEnds
 from .limits import SizeLimit
+from .observation_keys import ObservationKeys
 
 T = TypeVar("T")
 

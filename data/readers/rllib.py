@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from ..errors import UserError
-from ..record import Record
-from ..validation import column, finite, flags, leaves, rows_of
 from .ends import EpisodeEnds
 from .flat import episode_stops
 from .reading import ZIP_ERRORS, Reading, parsing, pickled
+from .record import Record
 from .transitions import split_at_gaps
+from .validation import column, finite, flags, leaves, rows_of
 
 Shard = Path | zipfile.Path  # one file of JSON lines, on its own or inside a zip
 Columns = dict[str, np.ndarray]  # observations under 'obs/KEY' and 'new_obs/KEY'

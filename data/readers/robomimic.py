@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import UserError
-from ..record import Record
 from .ends import EpisodeEnds
 from .flat import Table, columns_of
 from .reading import Column, Reading
+from .record import Record
 from .roles import Sources, find_roles
 
 MEMBER = re.compile(r"data/(demo_(\d{1,18}))/(.+)")

@@ -9,13 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import UserError
-from ..record import Record
 from . import amago, d3rlpy1, d3rlpy2, d4rl, imitation, lerobot, metamon, minari, native, rllib, robomimic
 from .ends import EpisodeEnds
 from .hdf5 import open_hdf5
 from .npz import Arrays
 from .paths import locate, visible_files
 from .reading import ZIP_ERRORS, Damaged, Reading, parsing, pickled
+from .record import Record
 
 log = logging.getLogger("ginrl")
 

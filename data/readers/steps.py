@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import UserError
-from ..record import Record
-from ..validation import column, finite
 from .flat import Table, episode_stops
 from .reading import Column, Reading
+from .record import Record
 from .roles import binding, listed
 from .transitions import split_at_gaps
+from .validation import column, finite
 
 FLAGS = ("terminals", "timeouts", "dones")
 CONTENT = ["observations", "next_observations", "actions", "rewards"]

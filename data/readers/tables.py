@@ -14,11 +14,11 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import UserError
-from ..infer_spaces import are_whole
-from ..record import Record
 from . import steps
 from .cells import Cells
+from .infer_spaces import are_whole
 from .reading import Reading
+from .record import Record
 from .roles import Sources, unused
 
 

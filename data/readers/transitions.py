@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from ..errors import UserError
-from ..validation import field_name, finite
+from .validation import field_name, finite
 
 Observations = dict[str, np.ndarray]
 

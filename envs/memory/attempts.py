@@ -6,8 +6,8 @@ import gin
 import gymnasium as gym
 import numpy as np
 
-from ...data.casting import as_flag, as_reward
 from ...data.ranges import PositiveInt
+from ...data.readers.casting import as_flag, as_reward
 from ...data.spaces import BARE
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...data import UserError
-from ...data.readers import visible_files
+from ...data.readers.paths import visible_files
 from .simulator import BattleError, Simulator
 
 MAX_FILE_BYTES = 2**22

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...agent.learner import Learner, Policy
-from ...agent.offpolicy.network import NetworkPolicy
+from ...agent.offpolicy.policy import NetworkPolicy
 from ...agent.ppo.context import step_in_blocks
 from ...agent.ppo.network import ActingPolicy
 from ...data import Spaces, Timesteps, UserError

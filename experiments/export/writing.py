@@ -7,7 +7,7 @@ from typing import Any
 
 from ...agent.learner import Learner
 from ...data import Spaces, UserError
-from ...data.writer import sync
+from ...data.storage.writer import sync
 from ...encoders import TformerTrajEncoder
 from ..loading.acting import load_learner
 from ..loading.request import PathLike

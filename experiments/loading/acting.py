@@ -20,7 +20,7 @@ from .request import ConfigRequest, PathLike
 ACTING_ONLY = (
     "Experiment.task = None",
     "GymTask.env_id = None",
-    "Experiment.dataset = @ginrl.data.offline.OfflineDataset()",  # never opened; a user's own might read at once
+    "Experiment.dataset = @ginrl.data.datasets.offline.OfflineDataset()",  # a user's own might read at once
     "ginrl.encoders.attention.FlashAttention.backend = 'auto'",  # the run may have asked for a GPU's
 )
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from ...agent.learner import Policy
 from ...data import Spaces, Trajectory, UserError
-from ...data.disk_overflow import MemoryBudget
 from ...data.errors import warn_once
+from ...data.storage.disk_overflow import MemoryBudget
 from ...envs.masks import IN_INFO
 from ...envs.pool import Pool
 from ...envs.runner import Answers, Commands, Failure, Step

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from ...data import Spaces, Timesteps, Trajectory
-from ...data.casting import Misfit, as_numbers, cast_exactly
-from ...data.disk_overflow import MemoryBudget
+from ...data.readers.casting import Misfit, as_numbers, cast_exactly
+from ...data.readers.validation import LARGEST
+from ...data.storage.disk_overflow import MemoryBudget
 from ...data.trajectory import COST, COST_WEIGHT
-from ...data.validation import LARGEST
 from ...envs.runner import Commands, Step
 from ...envs.scenarios import Scenario
 from .failures import BadStep

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...data import Spaces, Trajectory
-from ...data.disk_overflow import MemoryBudget
+from ...data.storage.disk_overflow import MemoryBudget
 from ...envs.scenarios import Episode
 
 CHUNK_BYTES = 2**18  # of observations that a recording gathers before they count against its budget

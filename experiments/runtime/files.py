@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...data import UserError
-from ...data.writer import sync
+from ...data.storage.writer import sync
 
 
 @contextmanager

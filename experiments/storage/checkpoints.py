@@ -17,7 +17,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from ...data import UserError
-from ...data.writer import sync
+from ...data.storage.writer import sync
 from ..runtime.files import NewerFormat, read_json, to_json
 
 FORMAT = 1

@@ -6,7 +6,7 @@ from typing import Any
 import gin
 
 from ...data import UserError
-from ...data.kept_file import KeptFile
+from ...data.storage.kept_file import KeptFile
 from ..config import Config, gin_state
 from ..config.names import is_ours
 from ..runtime.files import write_atomically

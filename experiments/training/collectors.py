@@ -10,9 +10,9 @@ from ...agent.learner import Learner, Policy
 from ...agent.policy import RandomPolicy
 from ...data import ReplayBuffer, Spaces
 from ...data.dataset import Split
-from ...data.disk_overflow import GB, MemoryBudget
+from ...data.datasets.mixture import members_of
 from ...data.errors import warn_once
-from ...data.mixture import members_of
+from ...data.storage.disk_overflow import GB, MemoryBudget
 from ...envs.scenarios import GroupedScenarios, Scenarios
 from ..experiment import Experiment
 from ..loading.opponents import load_opponent

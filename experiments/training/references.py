@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection
 
 from ...data import OfflineDataset
-from ...data.mixture import members_of
+from ...data.datasets.mixture import members_of
 from ...data.readers.minari_references import stated_references
 from ..experiment import Experiment
 from ..metrics.normalized import References, references_of

@@ -12,7 +12,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 
 from ginrl.data import OfflineDataset, ReplayBuffer, Spaces, UserError, save_trajectory
-from ginrl.data.inspection import describe
+from ginrl.data.datasets.inspection import describe
 
 from . import builders as b
 from .builders import CHOICE, TORQUE, VECTOR, assert_same, batch, opened

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from ginrl.data import OfflineDataset, UserError, save_trajectory
-from ginrl.data.inspection import describe
+from ginrl.data.datasets.inspection import describe
 
 from . import builders as b
 

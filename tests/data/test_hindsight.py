@@ -18,7 +18,7 @@ from ginrl.data import (
     UserError,
     Window,
 )
-from ginrl.data.hindsight import GoalRules, relabel
+from ginrl.data.datasets.hindsight import GoalRules, relabel
 
 PLACE = Box(-99, 99, (1,))
 SPACES = Spaces(Dict(achieved_goal=PLACE, desired_goal=PLACE), Discrete(2))

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ginrl.data import ObservationKeys, OfflineDataset, Spaces, Trajectory, UserError, save_trajectory
-from ginrl.data.inspection import convert, describe
+from ginrl.data.datasets.inspection import convert, describe
 from ginrl.envs import GymTask
 
 from . import builders as b

@@ -10,7 +10,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 from ginrl.data import OfflineDataset, ReplayBuffer, Spaces, Trajectory, UserError
-from ginrl.data.inspection import describe
+from ginrl.data.datasets.inspection import describe
 
 from . import builders as b
 

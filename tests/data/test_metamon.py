@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from toy_battles import move, pokemon, replay, replay_name, state
 
 from ginrl.data import OfflineDataset, UserError
-from ginrl.data.inspection import describe
+from ginrl.data.datasets.inspection import describe
 from ginrl.data.pokemon import BattleReward, State, Vocabulary, battle_spaces, numbers, words
 from ginrl.data.readers import metamon
 

@@ -10,7 +10,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, Text, Tuple
 
 from ginrl.data import OfflineDataset, Spaces, UserError
-from ginrl.data.inspection import describe
+from ginrl.data.datasets.inspection import describe
 
 from . import builders as b
 

@@ -17,7 +17,7 @@ from ginrl.data import (
     UserError,
     save_trajectory,
 )
-from ginrl.data.inspection import convert, describe
+from ginrl.data.datasets.inspection import convert, describe
 
 from . import builders as b
 from .builders import CHOICE, TORQUE, assert_same, batch, held, opened

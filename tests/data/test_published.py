@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from ginrl.data import Batch, OfflineDataset, Spaces, UserError, Window
-from ginrl.data.inspection import describe
+from ginrl.data.datasets.inspection import describe
 
 from . import builders as b
 

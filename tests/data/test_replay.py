@@ -115,7 +115,7 @@ def test_what_a_resume_would_refuse_is_not_written(tmp_path):
 
 
 def test_scratch_files_go_when_their_trajectories_do(tmp_path, monkeypatch):
-    monkeypatch.setattr("ginrl.data.disk_overflow.SEGMENT_BYTES", 1)
+    monkeypatch.setattr("ginrl.data.storage.disk_overflow.SEGMENT_BYTES", 1)
     dataset = buffer(tmp_path, cap=0, max_size=2)
     for trajectory in b.episodes([3] * 6):  # those that are added together share a block, and leave together
         dataset.add([trajectory])

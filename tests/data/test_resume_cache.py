@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import tqdm
 
-from ginrl.data import MixtureOfDatasets, OfflineDataset, resume_cache, save_trajectory
+from ginrl.data import MixtureOfDatasets, OfflineDataset, save_trajectory
 from ginrl.data.readers import native
+from ginrl.data.storage import resume_cache
 
 from . import builders as b
 

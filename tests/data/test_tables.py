@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ginrl.data import OfflineDataset, Spaces, UserError, save_trajectory
-from ginrl.data.inspection import describe
+from ginrl.data.datasets.inspection import describe
 from ginrl.data.readers import delimited
 
 from . import builders as b

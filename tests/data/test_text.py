@@ -15,8 +15,8 @@ from ginrl.data import (
     UserError,
     save_trajectory,
 )
-from ginrl.data.disk_overflow import DiskRows
-from ginrl.data.inspection import convert, describe
+from ginrl.data.datasets.inspection import convert, describe
+from ginrl.data.storage.disk_overflow import DiskRows
 
 SPACES = Spaces(Dict(page=FreeText(), goal=Text(9, charset="abc")), FreeText())
 PAGES = ["", "naïve 中文 🙂", "a\nb\0", "{0} $x <|im_end|>"]

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ginrl.data import Batch, Sampling, UserError, Window
-from ginrl.data.sampling import apportion
+from ginrl.data.datasets.sampling import apportion
 
 from .builders import CHOICE, any_spaces, episode_lengths, episodes, holding, seeded, seeds
 

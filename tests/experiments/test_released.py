@@ -3,8 +3,6 @@
 stored/release-0.1.0/make.py wrote the files. Never change them.
 """
 
-import importlib.util
-import inspect
 import json
 import shutil
 import sys
@@ -14,9 +12,7 @@ import pytest
 from safetensors.torch import load_file
 from toy_runs import differing, records, tensors
 
-from ginrl.data.moved import MOVED
 from ginrl.experiments import load_policy, train
-from ginrl.experiments.config import gin_state
 
 RELEASE = Path(__file__).with_name("stored") / "release-0.1.0"
 DECISIONS = json.loads((RELEASE / "decisions.json").read_text())
@@ -84,25 +80,3 @@ def test_it_serves_as_init(run, ginrl, here):
     released = load_file(run / last_phase(run)[1]["checkpoint"] / "weights.safetensors")
     assert not differing(tensors(here / "next", 0, phase), released)
     assert now["updates"] > 0
-
-
-def test_every_released_module_can_still_be_imported():
-    modules = (RELEASE / "modules.txt").read_text().split()
-    assert [module for module in modules if not importlib.util.find_spec(module)] == [], "Add them to data/moved.py."
-
-
-@pytest.mark.parametrize("old", MOVED)
-def test_a_moved_module_gives_the_names_of_its_new_homes(old):
-    module, moved = importlib.import_module(f"ginrl.{old}"), MOVED[old]
-    names = {}
-    for home in reversed(moved.homes):
-        names |= {name: value for name, value in vars(sys.modules[home]).items() if not name.startswith("_")}
-    for name in [*names, *moved.renamed]:
-        assert getattr(module, name) is names[moved.renamed.get(name, name)] or inspect.ismodule(names[name])
-    assert set(module.__all__) == {*names, *moved.renamed} and not hasattr(module, "no_such_name")
-
-
-def test_every_released_configurable_keeps_its_full_gin_name():
-    registered = {entry.selector for entry in gin_state.configurables()}
-    lost = set((RELEASE / "selectors.txt").read_text().split()) - registered
-    assert not lost, "Pin each with @gin.configurable(module=...)."

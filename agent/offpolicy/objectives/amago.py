@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from ....data import Batch, UserError
-from ....data.validation import REWARD_MISSING
+from ....data.readers.validation import REWARD_MISSING
 from ...distributions import Distribution
-from ..entropy import EntropyBonus
-from ..filters import bind_filter
-from ..heads import Heads
+from ..heads.heads import Heads
 from .base import Objective, Terms
+from .entropy import EntropyBonus
+from .filters import bind_filter
 
 
 @gin.configurable

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from ....data import Batch
-from ..heads import Heads
+from ..heads.heads import Heads
 
 Terms = dict[str, Tensor]
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ....data import Batch, UserError
 from ....data.ranges import Positive
-from ..heads import Heads
+from ..heads.heads import Heads
 from .base import Objective, Terms
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from ....data import Batch
 from ....data.ranges import Count, Fraction, NonNegative, Positive, PositiveInt
 from ....encoders.layers import MLP
-from ..heads import Heads
+from ..heads.heads import Heads
 from .base import Objective, Terms
 
 

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ....data import Batch, UserError
 from ....data.ranges import NonNegative
-from ..heads import Heads
+from ..heads.heads import Heads
 from .base import Objective, Terms
 
 

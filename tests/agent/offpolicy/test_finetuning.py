@@ -12,7 +12,7 @@ from toy_agents import BOX, CONTINUOUS, DISCRETE, NO_MEMORY, QUICK, decide, epis
 
 from ginrl.agent import CloningSchedule, TanhNormal
 from ginrl.agent.distributions import Bernoulli, Categorical
-from ginrl.agent.offpolicy.cloning_weight import TaskCloningSchedules
+from ginrl.agent.offpolicy.objectives.cloning_weight import TaskCloningSchedules
 from ginrl.data import Spaces, Timesteps, Trajectory, UserError, Window
 
 SCALE_FREE = ["PopArtLayer.scale_free = True"]

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from ginrl.agent import PopArtLayer, binary_filter, exp_filter
-from ginrl.agent.offpolicy.targets import reduce_critics, td_targets
+from ginrl.agent.offpolicy.heads.targets import reduce_critics, td_targets
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""The actor and the critics, which turn a state into an action and its value."""

@@ -1,0 +1,1 @@
+"""How trajectories are held in memory and on disk, and packed into batches."""
