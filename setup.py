@@ -9,7 +9,7 @@ FOLDERS = ["data", "encoders", "agent", "envs", "experiments", "gin_configs"]
 
 setup(
     name="ginrl",
-    version="0.1.0",
+    version="0.2.0",
     description="Pretrain a transformer agent on offline data and fine-tune it online, from one gin file.",
     long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
