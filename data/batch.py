@@ -67,6 +67,7 @@ class Batch(Timesteps[Array]):
     known: Array  # (M,) bool: the step's action is known. Replays of other players may lack some.
     rewards: Array  # (M,), unscaled, less the weighted costs; those in `rl2` are raw
     terminated: Array  # (M,) bool
+    truncated: Array  # (M,) bool: the episode stops here without terminating. A window's or a piece's end is neither.
     remaining: Array  # (M,): steps from this one to the end of its window, itself included
     known_count: int  # the number of steps whose action is known
     fresh: Array = cast(Any, None)  # (M,) bool: the step is the run's own experience. Every packed batch has it.
@@ -85,6 +86,8 @@ class Batch(Timesteps[Array]):
 
         terminated = np.zeros(len(rows), bool)
         terminated[step_ends - 1] = [t.terminated and stop == len(t) for t, _, stop in windows]
+        truncated = np.zeros(len(rows), bool)
+        truncated[step_ends - 1] = [t.truncated and not t.terminated and stop == len(t) for t, _, stop in windows]
         # A step's own reward and action are the previous ones of the row that it leads to.
         rewards = rl2[rows + 1, 0]
         if any(COST_WEIGHT in t.extras for t, *_ in windows):
@@ -100,6 +103,7 @@ class Batch(Timesteps[Array]):
             known=known[rows + 1],
             rewards=rewards,
             terminated=terminated,
+            truncated=truncated,
             remaining=step_ends[window_of_step] - np.arange(len(rows)),
             known_count=int(known[rows + 1].sum()),
             fresh=np.array([t.fresh for t, *_ in windows], bool)[window_of_step],
@@ -151,7 +155,7 @@ def regroup(whole: Batch[np.ndarray], groups: np.ndarray, pad_to: int | None) ->
     row_sources = np.minimum(ranges(first_rows, steps + 1), last_rows)
     step_sources = ranges(first_steps, steps)
     step_sources[step_sources >= np.repeat(first_steps + real_steps, steps)] = len(whole.rows)
-    names = ("actions", "known", "rewards", "terminated", "fresh")
+    names = ("actions", "known", "rewards", "terminated", "truncated", "fresh")
     step_arrays = {name: _append_step(getattr(whole, name), 0) for name in names}
     step_arrays["remaining"] = _append_step(whole.remaining, 1)
     extras = {name: _append_step(values, 0) for name, values in whole.extras.items()}

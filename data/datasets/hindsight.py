@@ -149,7 +149,8 @@ def relabel(window: Window, goal: np.ndarray, rules: GoalRules) -> Window:
         actions=t.actions[first:stop],
         rewards=np.array([rules.reward(row, goal) for row in observations[ACHIEVED][1:]], np.float32),
         terminated=terminated,
-        truncated=False,
+        # The record ends here whatever the goal, also where it was the old goal that ended it.
+        truncated=not terminated and (t.terminated or t.truncated) and stop >= len(t) - _lacks_last_observation(t),
         action_known=None if t.action_known is None else t.action_known[first:stop],
         first_step=t.first_step + first,
         first_rl2=first_rl2,

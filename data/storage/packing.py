@@ -152,6 +152,7 @@ def _read(
     ends = np.empty_like(steps)
     first_steps = np.empty_like(steps)
     terminates = np.empty(len(steps), bool)
+    truncates = np.empty(len(steps), bool)
     fresh = np.empty(len(steps), bool)
     first_rl2s = np.zeros((len(steps), spaces.rl2_width), np.float32)
     for block, run, _ in runs:
@@ -160,6 +161,7 @@ def _read(
         ends[run] = block.starts[members + 1]
         first_steps[run] = block.first_steps[members]
         terminates[run] = block.terminated[members]
+        truncates[run] = [block.labels[member][0] for member in members.tolist()]
         fresh[run] = block.fresh
         if block.first_rl2s is not None:
             first_rl2s[run] = block.first_rl2s[members]
@@ -199,6 +201,8 @@ def _read(
     rl2[first_rows[opens]] = first_rl2s[opens]
     terminated = np.zeros(len(rows), bool)
     terminated[step_ends - 1] = terminates & (offsets + places.stops == ends)
+    truncated = np.zeros(len(rows), bool)
+    truncated[step_ends - 1] = truncates & ~terminates & (offsets + places.stops == ends)
 
     next_rows = rows + 1
     outcomes = rl2.take(next_rows, axis=0)
@@ -213,6 +217,7 @@ def _read(
         known=known,
         rewards=outcomes[:, 0] - penalties[next_rows],
         terminated=terminated,
+        truncated=truncated,
         remaining=step_ends[window_of_step] - np.arange(len(rows)),
         known_count=int(known.sum()),
         fresh=fresh[window_of_step],

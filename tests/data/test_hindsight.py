@@ -90,6 +90,14 @@ def test_the_old_goal_no_longer_ends_the_episode_but_a_fall_does():
     assert relabelled(walk([0, 1, 2], goal=50, terminated=True), 1, 2, goal=7).terminated[-1]
 
 
+def test_a_relabelled_window_is_truncated_only_where_the_record_ends():
+    assert relabelled(walk([0, 1, 2], goal=2, terminated=True), 0, 2, goal=7).truncated.tolist() == [False, True]
+    assert relabelled(walk(range(4)), 1, 3, goal=7).truncated.tolist() == [False, True]
+    assert not relabelled(walk(range(4)), 1, 3, goal=3).truncated.any()
+    assert not relabelled(walk(range(4)), 0, 2, goal=7).truncated.any()
+    assert not relabelled(walk(range(4), truncated=False), 1, 3, goal=7).truncated.any()
+
+
 def test_offline_and_fresh_windows_get_later_goals_and_the_stored_data_stays(tmp_path):
     dataset = opened(tmp_path, walk(range(8)), share=0.5)
     dataset.add([walk(range(10, 18))])

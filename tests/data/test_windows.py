@@ -65,6 +65,7 @@ def test_pack_equals_a_loop_over_steps(spaces, lengths, seed):
                 assert np.array_equal(batch.actions[step], encoded[i])
                 assert (batch.rows[step], batch.rewards[step], batch.known[step]) == (row, t.rewards[i], known[i])
                 assert (batch.terminated[step], batch.remaining[step]) == (t.terminated and i == len(t) - 1, stop - i)
+                assert batch.truncated[step] == (t.truncated and not t.terminated and i == len(t) - 1)
                 step += 1
             row += 1
     assert (len(batch.rl2), len(batch.rows), batch.known_count) == (row, step, batch.known.sum())
