@@ -5,15 +5,14 @@ observations; S slots that act at once; A the encoded action's width; G discount
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, fields, replace
-from itertools import pairwise
-from typing import Any, Generic, NamedTuple, Self, TypeVar, cast
+from dataclasses import dataclass, fields, replace
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from .errors import UserError
 from .spaces import ILLEGAL, Spaces
-from .trajectory import COST_WEIGHT, Trajectory
+from .trajectory import COST, COST_WEIGHT, Trajectory
 
 Array = TypeVar("Array")  # numpy here; tensors once a learner has mapped it to its device
 
@@ -70,115 +69,158 @@ class Batch(Timesteps[Array]):
     truncated: Array  # (M,) bool: the episode stops here without terminating. A window's or a piece's end is neither.
     remaining: Array  # (M,): steps from this one to the end of its window, itself included
     known_count: int  # the number of steps whose action is known
-    fresh: Array = cast(Any, None)  # (M,) bool: the step is the run's own experience. Every packed batch has it.
+    fresh: Array  # (M,) bool: the step is the run's own experience
+    tasks: tuple[str | None, ...]  # each window's, in a run with several
     # name -> (M, ...), as float32, int64 or bool. If only some windows have an extra, it is a float, NaN in the others.
-    extras: dict[str, Array] = field(default_factory=dict)
+    extras: dict[str, Array]
 
     @staticmethod
     def pack(windows: Sequence[Window], spaces: Spaces, pad_to: int | None = None) -> "Batch[np.ndarray]":
         """Packs the windows in their order. With `pad_to`, each is padded at its end to that many steps."""
-        steps = np.array([stop - start for _, start, stop in windows])
-        step_ends = np.cumsum(steps)
-        window_of_step = np.repeat(np.arange(len(windows)), steps)
-        rows = np.arange(step_ends[-1]) + window_of_step
-        first_rows = step_ends - steps + np.arange(len(windows))
-        rl2, known = _previous_steps(windows, first_rows, len(rows) + len(windows), spaces)
+        trajectories, starts, stops = zip(*windows, strict=True)
+        reads = [Read(t, slice(start, stop + 1), slice(max(start - 1, 0), stop)) for t, start, stop in windows]
+        order = np.arange(len(windows))
+        return pack(reads, Headers.of(trajectories), np.array(starts), np.array(stops), order, spaces, pad_to)
 
-        terminated = np.zeros(len(rows), bool)
-        terminated[step_ends - 1] = [t.terminated and stop == len(t) for t, _, stop in windows]
-        truncated = np.zeros(len(rows), bool)
-        truncated[step_ends - 1] = [t.truncated and not t.terminated and stop == len(t) for t, _, stop in windows]
-        # A step's own reward and action are the previous ones of the row that it leads to.
-        rewards = rl2[rows + 1, 0]
-        if any(COST_WEIGHT in t.extras for t, *_ in windows):
-            rewards -= np.concatenate([t.penalties(start, stop) for t, start, stop in windows])
-        first_times = np.array([t.first_step + start for t, start, _ in windows])
-        batch = Batch.of(
-            {key: np.concatenate([t.observations[key][a : b + 1] for t, a, b in windows]) for key in spaces.leaves},
-            rl2,
-            ranges(first_times, steps + 1),
-            lengths=tuple((steps + 1).tolist()),
-            rows=rows,
-            actions=rl2[rows + 1, 1:],
-            known=known[rows + 1],
-            rewards=rewards,
-            terminated=terminated,
-            truncated=truncated,
-            remaining=step_ends[window_of_step] - np.arange(len(rows)),
-            known_count=int(known[rows + 1].sum()),
-            fresh=np.array([t.fresh for t, *_ in windows], bool)[window_of_step],
-            extras=_pack_extras(windows, window_of_step),
-        )
-        if pad_to is None or (steps == pad_to).all():
-            return batch
-        if steps.max() > pad_to:
-            raise UserError(
-                f"A window of {steps.max()} steps cannot be padded to {pad_to}. A dataset's `sample`, and any "
-                "transform, must give windows of at most `sampling.max_steps` steps."
+    def split(self: "Batch[np.ndarray]", size: int) -> Iterator["Batch[np.ndarray]"]:
+        """Cuts it into batches of `size` windows, which are views of its arrays."""
+        first_row = 0
+        for first in range(0, len(self.lengths), size):
+            lengths = self.lengths[first : first + size]
+            rows = slice(first_row, first_row + sum(lengths))
+            steps = slice(rows.start - first, rows.stop - first - len(lengths))
+            yield Batch(
+                observations={key: values[rows] for key, values in self.observations.items()},
+                rl2=self.rl2[rows],
+                time=self.time[rows],
+                illegal=None if self.illegal is None else self.illegal[rows],
+                lengths=lengths,
+                rows=self.rows[steps] - first_row,
+                actions=self.actions[steps],
+                known=self.known[steps],
+                rewards=self.rewards[steps],
+                terminated=self.terminated[steps],
+                truncated=self.truncated[steps],
+                remaining=self.remaining[steps],
+                known_count=int(np.count_nonzero(self.known[steps])),
+                fresh=self.fresh[steps],
+                tasks=self.tasks[first : first + size],
+                extras={name: values[steps] for name, values in self.extras.items()},
             )
-        return next(regroup(batch, np.arange(len(windows))[None], pad_to))
+            first_row = rows.stop
 
 
-def _previous_steps(
-    windows: Sequence[Window], first_rows: np.ndarray, row_count: int, spaces: Spaces
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, the reward and action before it (N, 1 + A), and whether that action is known (N,)."""
-    # Every window is read from one step early, except where it opens its trajectory.
-    spans = [(t, max(start - 1, 0), stop) for t, start, stop in windows]
-    has_previous = np.ones(row_count, bool)
-    has_previous[first_rows] = [start > 0 for _, start, _ in windows]
-    known = np.zeros(row_count, bool)
-    known[has_previous] = np.concatenate(
-        [np.ones(b - a, bool) if t.action_known is None else t.action_known[a:b] for t, a, b in spans]
-    )
-    rl2 = np.zeros((row_count, spaces.rl2_width), np.float32)
-    rl2[has_previous, 0] = np.concatenate([t.rewards[a:b] for t, a, b in spans])
-    rl2[has_previous, 1:] = spaces.actions.encode(np.concatenate([t.actions[a:b] for t, a, b in spans]))
-    rl2[~known, 1:] = 0
-    for row, (trajectory, start, _) in zip(first_rows, windows, strict=True):
-        if start == 0 and trajectory.first_rl2 is not None:
-            rl2[row] = trajectory.first_rl2
-    return rl2, known
+class Headers(NamedTuple):
+    """What a batch needs to know of W trajectories besides their steps. Each array is (W,)."""
+
+    lengths: np.ndarray
+    first_step: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    fresh: np.ndarray
+    task: np.ndarray  # of objects
+    first_rl2: np.ndarray  # of objects
+
+    @classmethod
+    def of(cls, trajectories: Sequence[Trajectory]) -> Self:
+        dtypes = (np.int64, bool, bool, bool, object, object)
+        columns = ([getattr(t, name) for t in trajectories] for name in cls._fields[1:])
+        return cls(np.fromiter(map(len, trajectories), np.int64), *map(np.fromiter, columns, dtypes))
+
+    def take(self, index: np.ndarray) -> "Headers":
+        return Headers(*(column[index] for column in self))
 
 
-def regroup(whole: Batch[np.ndarray], groups: np.ndarray, pad_to: int | None) -> Iterator[Batch[np.ndarray]]:
-    """For each row of `groups` (batches, B), a batch with copies of those windows of the unpadded batch `whole`."""
-    chosen = groups.ravel()
-    all_steps = np.array(whole.lengths) - 1
-    first_steps = (np.cumsum(all_steps) - all_steps)[chosen]
-    first_rows = first_steps + chosen
-    real_steps = all_steps[chosen]
-    steps = real_steps if pad_to is None else np.full_like(real_steps, pad_to)
+class Read(NamedTuple):
+    """Where one window lies in a `Trajectory`, or where many lie in a `Block`."""
 
-    # Where in `whole` each new row and step comes from. Filler steps come from one that is appended to its arrays.
-    last_rows = np.repeat(first_rows + real_steps, steps + 1)
-    row_sources = np.minimum(ranges(first_rows, steps + 1), last_rows)
-    step_sources = ranges(first_steps, steps)
-    step_sources[step_sources >= np.repeat(first_steps + real_steps, steps)] = len(whole.rows)
-    names = ("actions", "known", "rewards", "terminated", "truncated", "fresh")
-    step_arrays = {name: _append_step(getattr(whole, name), 0) for name in names}
-    step_arrays["remaining"] = _append_step(whole.remaining, 1)
-    extras = {name: _append_step(values, 0) for name, values in whole.extras.items()}
+    source: Any
+    rows: slice | np.ndarray  # of its observations
+    steps: slice | np.ndarray  # of its other arrays. They begin one step early, unless the window opens its trajectory.
 
-    lengths = (steps + 1).reshape(groups.shape)
-    rows = ranges((np.cumsum(lengths, axis=1) - lengths).ravel(), steps)
-    step_edges = [0, *np.cumsum(steps.reshape(groups.shape).sum(1)).tolist()]
-    size = groups.shape[1]
-    for number, (first, last) in enumerate(pairwise(step_edges)):
-        row_source = row_sources[first + number * size : last + (number + 1) * size]
-        step_source = step_sources[first:last]
-        taken = {name: values.take(step_source, axis=0) for name, values in step_arrays.items()}
-        yield Batch(
-            observations={key: values.take(row_source, axis=0) for key, values in whole.observations.items()},
-            rl2=whole.rl2.take(row_source, axis=0),
-            time=whole.time.take(row_source),
-            illegal=None if whole.illegal is None else whole.illegal.take(row_source, axis=0),
-            lengths=tuple(lengths[number].tolist()),
-            rows=rows[first:last].copy(),
-            known_count=int(np.count_nonzero(taken["known"])),
-            extras={name: values.take(step_source, axis=0) for name, values in extras.items()},
-            **taken,
+
+def pack(
+    reads: Sequence[Read],
+    headers: Headers,
+    starts: np.ndarray,
+    stops: np.ndarray,
+    order: np.ndarray,
+    spaces: Spaces,
+    pad_to: int | None,
+) -> Batch[np.ndarray]:
+    """One batch of the W windows that `reads` cover end to end. Its window i is their window `order[i]`."""
+    steps = stops - starts
+    if pad_to is not None and steps.max() > pad_to:
+        raise UserError(
+            f"A window of {steps.max()} steps cannot be padded to {pad_to}. A dataset's `sample`, and any "
+            "transform, must give windows of at most `sampling.max_steps` steps."
         )
+    lengths = steps[order] + 1 if pad_to is None else np.full(len(order), pad_to + 1)
+
+    # For each row (N,): its window, its index in that window, and where it and the step before it are in `reads`.
+    window = order.repeat(lengths)
+    place = ranges(np.zeros_like(lengths), lengths)
+    real_place = np.minimum(place, steps[window])
+    read_row = (np.cumsum(steps + 1) - steps - 1)[window] + real_place
+    read_previous = read_row - np.cumsum(starts == 0)[window]
+
+    observations = {key: _join([(r.source.observations[key], r.rows) for r in reads]) for key in spaces.leaves}
+    if not np.array_equal(read_row, np.arange(len(read_row))):
+        observations = {key: values.take(read_row, axis=0) for key, values in observations.items()}
+
+    previous_rewards = [_part(r.source.rewards, r.steps) for r in reads]
+    sizes = [len(part) for part in previous_rewards]
+    known = np.concatenate(
+        [
+            np.ones(size, bool) if r.source.action_known is None else _part(r.source.action_known, r.steps)
+            for r, size in zip(reads, sizes, strict=True)
+        ]
+    )
+    actions = spaces.actions.encode(_join([(r.source.actions, r.steps) for r in reads]))
+    actions[~known] = 0
+    rl2 = np.concatenate([np.concatenate(previous_rewards)[:, None], actions], axis=1, dtype=np.float32)
+    rl2 = rl2.take(read_previous, axis=0)
+    opening_rows = np.flatnonzero(starts[window] + place == 0)
+    rl2[opening_rows] = 0
+    for row, before in zip(opening_rows.tolist(), headers.first_rl2[window[opening_rows]], strict=True):
+        if before is not None:
+            rl2[row] = before
+
+    # For each step (M,): the same. Its own reward and action are the previous ones of the row that it leads to.
+    rows = np.flatnonzero(place[1:])
+    step_window = window[rows]
+    read_step = read_previous[rows + 1]
+    remaining = steps[step_window] - place[rows]
+    filler = np.flatnonzero(remaining < 1)
+
+    def per_step(values: np.ndarray, index: np.ndarray = read_step) -> np.ndarray:
+        values = values.take(index, axis=0)
+        values[filler] = 0
+        return values
+
+    extras = {name: per_step(values) for name, values in _join_extras(reads, sizes).items()}
+    rewards = per_step(rl2[:, 0], rows + 1)
+    if COST in extras and COST_WEIGHT in extras:
+        rewards -= np.nan_to_num(extras[COST] * extras[COST_WEIGHT])
+    known = per_step(known)
+    ends = (remaining == 1) & (stops == headers.lengths)[step_window]
+    return Batch.of(
+        observations,
+        rl2,
+        (headers.first_step + starts)[window] + real_place,
+        lengths=tuple(lengths.tolist()),
+        rows=rows,
+        actions=per_step(actions),
+        known=known,
+        rewards=rewards,
+        terminated=ends & headers.terminated[step_window],
+        truncated=ends & (headers.truncated & ~headers.terminated)[step_window],
+        remaining=np.maximum(remaining, 1),
+        known_count=int(np.count_nonzero(known)),
+        fresh=per_step(headers.fresh, step_window),
+        tasks=tuple(headers.task[order]),
+        extras=extras,
+    )
 
 
 def ranges(firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -187,33 +229,24 @@ def ranges(firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return np.arange(ends[-1]) + np.repeat(firsts - (ends - counts), counts)
 
 
-def extra_dtype(stored: np.dtype) -> np.dtype:
-    """The dtype that a numeric extra has in a batch."""
-    return np.dtype({"b": bool, "f": np.float32}.get(stored.kind, np.int64))
+def _part(values: Any, index: slice | np.ndarray) -> np.ndarray:
+    return np.asarray(values[index]) if isinstance(index, slice) else values.take(index, axis=0)
 
 
-def with_gaps(values: np.ndarray, missing: np.ndarray) -> np.ndarray:
-    """An extra (M, ...) with NaN at the `missing` steps (M,), if there are any. Whole numbers then become floats."""
-    if missing.any():
-        values = values.astype(np.result_type(values.dtype, np.float32))
-        values[missing] = np.nan
-    return values
+def _join(parts: Sequence[tuple[Any, slice | np.ndarray]]) -> np.ndarray:
+    return np.concatenate([_part(values, index) for values, index in parts])
 
 
-def _append_step(values: np.ndarray, filler: int) -> np.ndarray:
-    return np.concatenate([values, np.full((1, *values.shape[1:]), filler, values.dtype)])
-
-
-def _pack_extras(windows: Sequence[Window], window_of_step: np.ndarray) -> dict[str, np.ndarray]:
+def _join_extras(reads: Sequence[Read], sizes: Sequence[int]) -> dict[str, np.ndarray]:
     """Leaves out an extra that is not numbers, or whose steps differ in shape between windows."""
-    packed = {}
-    for name in dict.fromkeys(name for t, *_ in windows for name in t.extras):
-        parts = [np.asarray(t.extras[name][start:stop]) for t, start, stop in windows if name in t.extras]
+    joined = {}
+    for name in dict.fromkeys(name for r in reads for name in r.source.extras):
+        parts = [_part(r.source.extras[name], r.steps) for r in reads if name in r.source.extras]
         if len({part.shape[1:] for part in parts}) > 1 or any(part.dtype.kind not in "biuf" for part in parts):
             continue
         given = np.concatenate(parts)
-        present = np.array([name in t.extras for t, *_ in windows])[window_of_step]
-        values = np.zeros((len(present), *given.shape[1:]), extra_dtype(given.dtype))
-        values[present] = given
-        packed[name] = with_gaps(values, ~present)
-    return packed
+        joined[name] = given = given.astype({"b": bool, "f": np.float32}.get(given.dtype.kind, np.int64))
+        if len(parts) < len(reads):
+            joined[name] = np.full((sum(sizes), *given.shape[1:]), np.nan, np.result_type(given, np.float32))
+            joined[name][np.repeat([name in r.source.extras for r in reads], sizes)] = given
+    return joined

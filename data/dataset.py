@@ -1,5 +1,6 @@
 """The interface of every dataset: it holds trajectories, and gives windows and batches of them."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -8,17 +9,17 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .batch import Batch, Window
+from .batch import Batch, Headers, Window, pack
 from .datasets.sampling import Draw, Sampling
-from .datasets.transforms import Transform
+from .datasets.transforms import Transform, apply_transforms
 from .spaces import Spaces
-from .storage.packing import pack_draws
 from .storage.store import Block
 from .trajectory import Trajectory
 
 Split = Literal["train", "dev", "heldout"]
 
-BATCHES_PER_DRAW = 256  # bounds the index arrays. With a fixed shape it is part of what a seed means.
+CHUNK_BYTES = 2**21  # about how much is drawn and packed at once. It is part of what a seed means.
+INDEX_BYTES = 64  # a row's share of the index arrays
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,6 @@ class Storage:
 
 class Dataset(ABC):
     """A source of windows. A constructor only takes settings; `open` reads the data."""
-
-    _window_transforms: Sequence[Transform] = ()
 
     def spaces(self) -> Spaces | None:
         """The spaces that the data states or implies. Asked before `open`, when there is no environment."""
@@ -71,35 +70,32 @@ class Dataset(ABC):
         spaces: Spaces,
         split: Split = "train",
     ) -> Iterator[Batch[np.ndarray]]:
-        """Yields `count` packed batches of `batch_size` windows.
+        """Yields `count` packed batches of `batch_size` windows, padded if `sampling.fixed_shape` is set.
 
-        They equal what `sample` and `Batch.pack` give, call after call. With `sampling.fixed_shape` they are padded,
-        and have the same distribution but may use `rng` in another order. ginrl's own datasets work ahead, so draw
-        nothing else from `rng` and add no data until the last batch is out.
+        Small batches are drawn many at a time, so take nothing else from `rng` and add no data until the last is out.
         """
         pad_to = sampling.max_steps if sampling.fixed_shape else None
         if not self._draws_in_bulk():
             for _ in range(count):
                 yield Batch.pack(self.sample(rng, batch_size, sampling, split), spaces, pad_to)
             return
-        for done in range(0, count, BATCHES_PER_DRAW):
-            numbers = np.arange(min(count - done, BATCHES_PER_DRAW))
-            draws: list[Draw] = []
-            batch_numbers = []
-            # Drawing batch by batch uses `rng` exactly as `sample` does.
-            for group in [numbers] if sampling.fixed_shape else numbers[:, None]:
-                for draw in self._draw_windows(rng, np.full(len(group), batch_size), sampling, split):
-                    draws.append(draw)
-                    batch_numbers.append(group.repeat(draw.counts))
-            yield from pack_draws(draws, np.concatenate(batch_numbers), batch_size, spaces, pad_to)
+        observation_bytes = sum(math.prod(spaces.shapes[key]) * spaces.dtypes[key].itemsize for key in spaces.leaves)
+        row_bytes = observation_bytes + 8 * spaces.rl2_width + INDEX_BYTES
+        at_once = max(1, CHUNK_BYTES // (batch_size * (sampling.max_steps + 1) * row_bytes))
+        for done in range(0, count, at_once):
+            counts = np.full(min(at_once, count - done), batch_size)
+            draw = self._draw(rng, counts, sampling, split)
+            # Large batches cost their copying, and a window at a time copies least. Rows on disk can only be read so.
+            if at_once < 3 or any(block.on_disk for block in draw.blocks):
+                yield from Batch.pack(draw.windows(), spaces, pad_to).split(batch_size)
+            else:
+                yield from _pack_by_block(draw, spaces, pad_to).split(batch_size)
 
     def _draws_in_bulk(self) -> bool:
-        """Whether `_draw_windows` chooses the windows that `sample` would. Not so once `sample` is overridden."""
+        """Whether `_draw` chooses the windows that `sample` would."""
         return False
 
-    def _draw_windows(
-        self, rng: np.random.Generator, counts: np.ndarray, sampling: Sampling, split: Split
-    ) -> list[Draw]:
+    def _draw(self, rng: np.random.Generator, counts: np.ndarray, sampling: Sampling, split: Split) -> Draw:
         """Chooses `counts[i]` windows for batch i, without reading them."""
         raise NotImplementedError
 
@@ -129,6 +125,26 @@ class Dataset(ABC):
         return {}
 
 
-def samples_as(dataset: Dataset, base: type[Dataset]) -> bool:
-    """Whether the dataset's `sample` is still that of `base`, with no transform to apply."""
-    return not dataset._window_transforms and getattr(dataset.sample, "__func__", None) is base.sample
+class BlockDataset(Dataset):
+    """A dataset that holds its trajectories in blocks, and so only has to say how windows are chosen."""
+
+    _window_transforms: Sequence[Transform] = ()
+
+    def sample(self, rng: np.random.Generator, count: int, sampling: Sampling, split: Split = "train") -> list[Window]:
+        windows = self._draw(rng, np.array([count]), sampling, split).windows()
+        return apply_transforms(windows, self._window_transforms, rng)
+
+    def _draws_in_bulk(self) -> bool:
+        return not self._window_transforms and getattr(self.sample, "__func__", None) is BlockDataset.sample
+
+
+def _pack_by_block(draw: Draw, spaces: Spaces, pad_to: int | None) -> Batch[np.ndarray]:
+    """What `Batch.pack(draw.windows())` gives, with no Python for each window."""
+    by_block = np.argsort(draw.block, kind="stable")
+    reads, headers = [], []
+    for own in np.split(by_block, np.flatnonzero(np.diff(draw.block[by_block])) + 1):
+        block, members = draw.blocks[draw.block[own[0]]], draw.member[own]
+        reads.append(block.read(members, draw.start[own], draw.stop[own]))
+        headers.append(block.headers.take(members))
+    joined = Headers(*map(np.concatenate, zip(*headers, strict=True)))
+    return pack(reads, joined, draw.start[by_block], draw.stop[by_block], np.argsort(by_block), spaces, pad_to)

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..batch import Window
-from ..dataset import Dataset, Sampling, Split, Storage, samples_as
+from ..dataset import BlockDataset, Sampling, Split, Storage
 from ..errors import UserError, warn_once
 from ..readers.episode_stats import EpisodeStats
 from ..readers.fit_to_spaces import fit_to_spaces
@@ -19,12 +18,12 @@ from ..storage.store import Block, TrajectoryStore
 from ..trajectory import Trajectory
 from .sampling import Draw, WindowSampler
 from .task_labels import check_tasks, mean_returns, warn_of_several_tasks
-from .transforms import apply_transforms, open_transforms
+from .transforms import open_transforms
 
 HELD_SHARE = 0.05  # with no environment, the share of episodes kept for dev, and again for heldout
 
 
-class FixedDataset(Dataset):
+class FixedDataset(BlockDataset):
     """A subclass only has to yield trajectories. This class checks, stores, splits and samples them."""
 
     # Defaults live on the class, so that a subclass need not call `super().__init__`.
@@ -99,20 +98,10 @@ class FixedDataset(Dataset):
     def steps(self, split: Split = "train") -> int:
         return self._samplers[split].steps if split in self._samplers else 0
 
-    def sample(self, rng: np.random.Generator, count: int, sampling: Sampling, split: Split = "train") -> list[Window]:
-        draws = self._draw_windows(rng, np.array([count]), sampling, split)
-        windows = [window for draw in draws for window in draw.windows()]
-        return apply_transforms(windows, self._window_transforms, rng)
-
-    def _draws_in_bulk(self) -> bool:
-        return samples_as(self, FixedDataset)
-
-    def _draw_windows(
-        self, rng: np.random.Generator, counts: np.ndarray, sampling: Sampling, split: Split
-    ) -> list[Draw]:
+    def _draw(self, rng: np.random.Generator, counts: np.ndarray, sampling: Sampling, split: Split) -> Draw:
         if not self.steps(split):
             raise UserError(f"{self} has no '{split}' steps to draw from. Give it data, or take it out of the run.")
-        return [self._samplers[split].draw(rng, counts, sampling)]
+        return self._samplers[split].draw(rng, counts, sampling)
 
     def _blocks(self) -> list[Block]:
         return self._samplers["train"].blocks if self._samplers else []

@@ -8,7 +8,7 @@ import gin
 import numpy as np
 
 from ..batch import Window
-from ..dataset import Dataset, Sampling, Split, Storage, samples_as
+from ..dataset import Dataset, Sampling, Split, Storage
 from ..errors import UserError
 from ..ranges import Count, NonNegative
 from ..spaces import Spaces
@@ -108,16 +108,12 @@ class MixtureOfDatasets(Dataset):
         return apply_transforms(windows, self._window_transforms, rng)
 
     def _draws_in_bulk(self) -> bool:
-        return samples_as(self, MixtureOfDatasets) and all(dataset._draws_in_bulk() for dataset in self.datasets)
+        own_sample = getattr(self.sample, "__func__", None) is MixtureOfDatasets.sample
+        return own_sample and not self._window_transforms and all(each._draws_in_bulk() for each in self.datasets)
 
-    def _draw_windows(
-        self, rng: np.random.Generator, counts: np.ndarray, sampling: Sampling, split: Split
-    ) -> list[Draw]:
-        draws = []
-        for dataset, share in zip(self.datasets, self._shares(rng, counts, split), strict=True):
-            if share.any():
-                draws += dataset._draw_windows(rng, share, sampling, split)
-        return draws
+    def _draw(self, rng: np.random.Generator, counts: np.ndarray, sampling: Sampling, split: Split) -> Draw:
+        shares = zip(self.datasets, self._shares(rng, counts, split), strict=True)
+        return Draw.join([dataset._draw(rng, share, sampling, split) for dataset, share in shares if share.any()])
 
     def _shares(self, rng: np.random.Generator, counts: np.ndarray, split: Split) -> np.ndarray:
         """How many windows each dataset gives to each batch: (datasets, batches)."""

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import gin
 import numpy as np
 
-from ..batch import Window
-from ..dataset import Dataset, Sampling, Split, Storage, samples_as
+from ..dataset import BlockDataset, Sampling, Split, Storage
 from ..errors import UserError
 from ..markers import MemorySetting, Resumable
 from ..ranges import Fraction, NonNegative, Positive
@@ -24,7 +23,7 @@ from ..storage.store import Block, TrajectoryStore
 from ..storage.writer import save_trajectory, sync
 from ..trajectory import Trajectory
 from .sampling import Draw, WindowSampler, apportion
-from .transforms import Transform, apply_transforms, open_transforms
+from .transforms import Transform, open_transforms
 
 OWN_NAME = re.compile(r"buffer-(\d{10})\.npz")  # the files that this run writes, with their serial number
 AMAGO_TIME = re.compile(r"_(\d+\.\d+)\.npz$")  # AMAGO ends a file's name with the time of writing
@@ -38,7 +37,7 @@ class _Entry(NamedTuple):
 
 
 @gin.configurable
-class ReplayBuffer(Dataset):
+class ReplayBuffer(BlockDataset):
     """Holds trajectories in two folders: `fifo/` drops its oldest when it is full, and `protected/` keeps all.
 
     protected_share  the share of a batch drawn from protected/ while both hold data; None treats all alike
@@ -134,17 +133,7 @@ class ReplayBuffer(Dataset):
     def steps(self, split: Split = "train") -> int:
         return self._steps if split == "train" else 0
 
-    def sample(self, rng: np.random.Generator, count: int, sampling: Sampling, split: Split = "train") -> list[Window]:
-        draws = self._draw_windows(rng, np.array([count]), sampling, split)
-        windows = [window for draw in draws for window in draw.windows()]
-        return apply_transforms(windows, self._window_transforms, rng)
-
-    def _draws_in_bulk(self) -> bool:
-        return samples_as(self, ReplayBuffer)
-
-    def _draw_windows(
-        self, rng: np.random.Generator, counts: np.ndarray, sampling: Sampling, split: Split
-    ) -> list[Draw]:
+    def _draw(self, rng: np.random.Generator, counts: np.ndarray, sampling: Sampling, split: Split) -> Draw:
         if not self.steps(split):
             raise UserError(f"The replay buffer has no '{split}' steps to draw from. Collect before learning.")
         share = self.protected_share if all(self._held.values()) else None
@@ -153,7 +142,7 @@ class ReplayBuffer(Dataset):
             groups = [[fifo, protected]] if share is None else [[fifo], [protected]]
             self._samplers = [WindowSampler(group) for group in groups]
         shares = [counts] if share is None else apportion(rng, counts, [1 - share, share])
-        return [sampler.draw(rng, n, sampling) for sampler, n in zip(self._samplers, shares, strict=True)]
+        return Draw.join([sampler.draw(rng, n, sampling) for sampler, n in zip(self._samplers, shares, strict=True)])
 
     def _blocks(self) -> list[Block]:
         return [block for store in self._stores.values() for block in store.blocks]

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..batch import Window
-from ..storage.store import TrajectoryStore
+from ..storage.store import Block, TrajectoryStore
 
 
 @dataclass(frozen=True)
@@ -21,18 +21,29 @@ class Sampling:
 
 
 class Draw(NamedTuple):
-    """W windows that one sampler has chosen for some batches, as arrays of indices. No data has been read yet."""
+    """W windows that have been chosen, as indices. No data has been read yet. Each array is (W,)."""
 
-    sampler: "WindowSampler"
-    counts: np.ndarray  # (batches,): how many of the windows, in their order, go to each batch
-    trajectories: np.ndarray  # (W,), as the sampler numbers them
-    starts: np.ndarray  # (W,)
-    stops: np.ndarray  # (W,)
+    blocks: Sequence[Block]
+    block: np.ndarray  # each window's, as an index into `blocks`
+    member: np.ndarray  # its trajectory's index in that block
+    start: np.ndarray
+    stop: np.ndarray
+    batch: np.ndarray  # the number of the batch that it is for
+
+    @classmethod
+    def join(cls, draws: Sequence["Draw"]) -> "Draw":
+        """All their windows, batch by batch."""
+        blocks: list[Block] = []
+        tables = []
+        for draw in draws:
+            tables.append(np.stack([len(blocks) + draw.block, *draw[2:]]))
+            blocks += draw.blocks
+        table = np.concatenate(tables, axis=1)
+        return cls(blocks, *table.take(np.argsort(table[-1], kind="stable"), axis=1))
 
     def windows(self) -> list[Window]:
-        blocks, members = self.sampler.locate(self.trajectories)
-        columns = zip(blocks.tolist(), members.tolist(), self.starts.tolist(), self.stops.tolist(), strict=True)
-        return [Window(self.sampler.blocks[block][member], start, stop) for block, member, start, stop in columns]
+        places = np.stack([self.block, self.member, self.start, self.stop], axis=1).tolist()
+        return [Window(self.blocks[block][member], start, stop) for block, member, start, stop in places]
 
 
 class WindowSampler:
@@ -62,13 +73,11 @@ class WindowSampler:
         earliest = 1 - size if sampling.overhang in ("left", "both") else 0
         latest = lengths - 1 if sampling.overhang in ("right", "both") else np.maximum(lengths - size, 0)
         starts = rng.integers(earliest, latest + 1)
-        return Draw(self, counts, chosen, np.maximum(starts, 0), np.minimum(starts + size, lengths))
-
-    def locate(self, trajectories: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each trajectory, its block's index in `blocks` and its index in that block."""
-        numbers = trajectories if self._subset is None else self._subset[trajectories]
-        blocks = np.searchsorted(self._block_ends, numbers, side="right")
-        return blocks, numbers - self._block_origins[blocks]
+        numbers = chosen if self._subset is None else self._subset[chosen]
+        block = np.searchsorted(self._block_ends, numbers, side="right")
+        member = numbers - self._block_origins[block]
+        batch = np.arange(len(counts)).repeat(counts)
+        return Draw(self.blocks, block, member, np.maximum(starts, 0), np.minimum(starts + size, lengths), batch)
 
 
 def apportion(rng: np.random.Generator, counts: np.ndarray, weights: Sequence[float] | np.ndarray) -> np.ndarray:

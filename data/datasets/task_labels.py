@@ -10,7 +10,7 @@ from ..trajectory import Trajectory
 
 def tasks_in(blocks: Sequence[Block]) -> set[str | None]:
     """The tasks that the blocks' trajectories name. None stands for those that name none."""
-    return {label[-1] for block in blocks for label in set(block.labels)}
+    return {task for block in blocks for task in set(block.headers.task)}
 
 
 def trajectories_in(blocks: Sequence[Block]) -> Iterator[Trajectory]:

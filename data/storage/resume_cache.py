@@ -23,11 +23,12 @@ log = logging.getLogger("ginrl")
 
 # Part of the file's name, so a copy of another version is never opened. Raise it when this layout changes, and also
 # when a reader comes to give other trajectories for the same bytes.
-VERSION = 3
+VERSION = 4
 FEWEST_FILES = 500
 MOST_BYTES = GB  # in all
 MOST_BYTES_PER_FILE = 2**17  # with larger files, little of the time goes to parsing
 ERRORS = (*ZIP_ERRORS, KeyError)
+LABELS = ("terminated", "truncated", "first_step", "first_rl2", "scenario", "episode", "agent", "task")
 
 
 class ResumeCache:
@@ -49,9 +50,9 @@ class ResumeCache:
             "spaces": spaces.to_json(),
             "own_spaces": own_spaces,
             "stats": stats.to_json(),
-            "labels": [block.labels for block in store.blocks],
+            "labels": [[_labels_of(block[i]) for i in range(len(block))] for block in store.blocks],
         }
-        arrays = {"header": np.array(json.dumps(header, default=int).encode())}
+        arrays = {"header": np.array(json.dumps(header, default=lambda value: value.tolist()).encode())}
         for number, block in enumerate(store.blocks):
             arrays |= {f"{number}/{name}": array for name, array in _arrays_of(block).items()}
         try:
@@ -84,8 +85,12 @@ class ResumeCache:
         return store, EpisodeStats.from_json(header["stats"])
 
 
+def _labels_of(t: Trajectory) -> list[Any]:
+    return [getattr(t, name) for name in LABELS]
+
+
 def _arrays_of(block: Block) -> dict[str, np.ndarray]:
-    names = ("starts", "actions", "rewards", "known", "terminated", "first_steps", "has_first_rl2", "first_rl2s")
+    names = ("starts", "actions", "rewards", "action_known")
     arrays = {name: array for name in names if (array := getattr(block, name)) is not None}
     arrays |= {f"observations/{key}": rows for key, rows in block.observations.items()}
     return arrays | {f"extras/{name}": values for name, values in block.extras.items()}
@@ -100,20 +105,15 @@ def _trajectories(arrays: dict[str, np.ndarray], labels: list[list[Any]]) -> Ite
     observations = _group(arrays, "observations/")
     extras = _group(arrays, "extras/")
     starts = arrays["starts"].tolist()
-    for i, (truncated, scenario, episode, agent, task) in enumerate(labels):
+    for i, values in enumerate(labels):
         steps = slice(starts[i], starts[i + 1])
-        yield Trajectory(
+        t = Trajectory(
             {key: rows[steps.start + i : steps.stop + i + 1] for key, rows in observations.items()},
             arrays["actions"][steps],
             arrays["rewards"][steps],
-            terminated=arrays["terminated"].item(i),
-            truncated=truncated,
-            action_known=arrays["known"][steps] if "known" in arrays else None,
-            first_step=arrays["first_steps"].item(i),
-            first_rl2=arrays["first_rl2s"][i] if arrays["has_first_rl2"][i] else None,
-            scenario=scenario,
-            episode=episode,
-            agent=agent,
-            task=task,
+            action_known=arrays["action_known"][steps] if "action_known" in arrays else None,
             extras={name: values[steps] for name, values in extras.items()},
+            **dict(zip(LABELS, values, strict=True)),
         )
+        t.first_rl2 = None if t.first_rl2 is None else np.array(t.first_rl2, np.float32)
+        yield t

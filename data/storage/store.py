@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..batch import Headers, Read, ranges
 from ..text import bytes_of
 from ..trajectory import Trajectory
 from .disk_overflow import DiskRows, MemoryBudget
@@ -22,13 +23,12 @@ class Block:
 
     def __init__(self, members: list[Trajectory], budget: MemoryBudget, fresh: bool) -> None:
         first = members[0]
-        self.fresh = fresh
         self.layout = _layout(first)
         self.starts = np.cumsum([0, *map(len, members)])
         self.actions = np.concatenate([t.actions for t in members])
         self.rewards = np.concatenate([t.rewards for t in members])
         known = [t.action_known for t in members if t.action_known is not None]
-        self.known = np.concatenate(known) if known else None
+        self.action_known = np.concatenate(known) if known else None
         self.extras = {name: np.concatenate([t.extras[name] for t in members]) for name in first.extras}
 
         observations = {key: np.concatenate([t.observations[key] for t in members]) for key in first.observations}
@@ -37,21 +37,10 @@ class Block:
         self.observations = budget.keep(observations, self.step_bytes)
         self.on_disk = self.observations is not observations
 
-        self.terminated = np.array([t.terminated for t in members], bool)
-        self.first_steps = np.array([t.first_step for t in members], np.int64)
+        self.headers = Headers.of(members)
+        self.headers.fresh[:] = fresh
         shared: dict[Any, Any] = {}  # most labels are alike, and then one tuple serves them all
-        labels = ((t.truncated, t.scenario, t.episode, t.agent, t.task) for t in members)
-        self.labels = [shared.setdefault(label, label) for label in labels]
-
-        # The reward and action before each member's first step: zeros for a member that opens its episode.
-        given = {i: t.first_rl2 for i, t in enumerate(members) if t.first_rl2 is not None}
-        self.has_first_rl2 = np.zeros(len(members), bool)
-        self.first_rl2s: np.ndarray | None = None
-        if given:
-            rows = np.stack(list(given.values()))
-            self.has_first_rl2[list(given)] = True
-            self.first_rl2s = np.zeros((len(members), rows.shape[1]), np.float32)
-            self.first_rl2s[list(given)] = rows
+        self.labels = [shared.setdefault(label, label) for label in ((t.scenario, t.episode, t.agent) for t in members)]
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -59,7 +48,8 @@ class Block:
     def __getitem__(self, i: int) -> Trajectory:
         """Member i, as views of the block's arrays."""
         a, b = self.starts[i : i + 2].tolist()
-        truncated, scenario, episode, agent, task = self.labels[i]
+        _, first_step, terminated, truncated, fresh, task, first_rl2 = self.headers
+        scenario, episode, agent = self.labels[i]
         observations: dict[str, Any] = {
             key: rows.part(a + i, b + i + 1) if isinstance(rows, DiskRows) else rows[a + i : b + i + 1]
             for key, rows in self.observations.items()
@@ -68,17 +58,25 @@ class Block:
             observations,
             self.actions[a:b],
             self.rewards[a:b],
-            self.terminated.item(i),
-            truncated,
-            None if self.known is None else self.known[a:b],
-            self.first_steps.item(i),
-            self.first_rl2s[i] if self.first_rl2s is not None and self.has_first_rl2[i] else None,
+            terminated.item(i),
+            truncated.item(i),
+            None if self.action_known is None else self.action_known[a:b],
+            first_step.item(i),
+            first_rl2[i],
             scenario,
             episode,
             agent,
             {name: values[a:b] for name, values in self.extras.items()},
-            self.fresh,
-            task,
+            fresh.item(i),
+            task[i],
+        )
+
+    def read(self, members: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> Read:
+        """Where these windows of these members lie. The block must be in memory."""
+        offsets = self.starts[members]
+        early = np.maximum(starts - 1, 0)
+        return Read(
+            self, ranges(offsets + members + starts, stops - starts + 1), ranges(offsets + early, stops - early)
         )
 
 
@@ -99,7 +97,7 @@ class TrajectoryStore:
 
     def lengths(self) -> np.ndarray:
         """The number of steps of each trajectory, oldest first."""
-        lengths = [np.diff(block.starts) for block in self.blocks]
+        lengths = [block.headers.lengths for block in self.blocks]
         return np.concatenate([np.zeros(0, np.int64), *lengths])[self.dropped :]
 
     def extend(self, trajectories: Iterable[Trajectory]) -> None:

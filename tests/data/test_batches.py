@@ -2,6 +2,7 @@
 
 import tempfile
 import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ def varied(count, spaces, rng, first_id):
         steps = int(rng.integers(1, 8))
         t = episode(steps, spaces, number, terminated=bool(rng.integers(2)))
         t.rewards = (number + np.arange(steps) / 100).astype(np.float32)
+        t.task = f"task {number % 3}"
         if rng.random() < 0.3:
             t.action_known = rng.random(steps) < 0.5
         if rng.random() < 0.3:
@@ -49,10 +51,11 @@ def mixture(folder, spaces, seed, cap=8.0, share=None):
 
 
 def windows_of(batch, trajectories):
-    """Finds a padded batch's windows again, from the raw rewards in `rl2`."""
-    size = batch.lengths[0]
+    """Finds a batch's windows again, from the raw rewards in `rl2`."""
+    first_rows = np.cumsum([0, *batch.lengths[:-1]])
+    first_steps = first_rows - np.arange(len(first_rows))
     windows = []
-    for reward, steps in zip(batch.rl2[1::size, 0], batch.remaining[:: size - 1], strict=True):
+    for reward, steps in zip(batch.rl2[first_rows + 1, 0], batch.remaining[first_steps], strict=True):
         number, start = divmod(round(float(reward) * 100), 100)
         windows.append(Window(trajectories[number], start, start + steps))
     return windows
@@ -66,17 +69,18 @@ def windows_of(batch, trajectories):
     st.sampled_from([8.0, 1e-6, 0.0]),
     st.sampled_from([None, 0.25]),
 )
-def test_batches_equal_sampling_and_packing_one_by_one(spaces, seed, sampling, cap, share):
+def test_batches_equal_their_windows_packed_one_by_one(spaces, seed, sampling, cap, share):
     with tempfile.TemporaryDirectory() as folder:
         dataset, trajectories = mixture(Path(folder), spaces, seed, cap, share)
-        ours, plain = np.random.default_rng(seed), np.random.default_rng(seed)
-        batches = list(dataset.batches(ours, 6, 3, sampling, spaces))
-        assert_same(batches, [Batch.pack(dataset.sample(plain, 3, sampling), spaces) for _ in range(6)])
-        assert ours.random() == plain.random()
-
+        rng = np.random.default_rng(seed)
         fixed = Sampling(sampling.max_steps, sampling.overhang, sampling.by_length, fixed_shape=True)
-        padded = list(dataset.batches(ours, 6, 3, fixed, spaces))
-        assert_same(padded, [Batch.pack(windows_of(b, trajectories), spaces, fixed.max_steps) for b in padded])
+        batches, padded = (list(dataset.batches(rng, 6, 3, each, spaces)) for each in (sampling, fixed))
+        for drawn, pad_to in ((batches, None), (padded, fixed.max_steps)):
+            windows = [window for batch in drawn for window in windows_of(batch, trajectories)]
+            assert_same(drawn, list(Batch.pack(windows, spaces, pad_to).split(3)))
+            for batch in drawn:  # only its extras depend on the batches that were drawn with it
+                alone = Batch.pack(windows_of(batch, trajectories), spaces, pad_to)
+                assert_same([replace(batch, extras={})], [replace(alone, extras={})])
         assert {batch.lengths for batch in padded} == {(fixed.max_steps + 1,) * 3}
         for batch in batches + padded:
             batch.map(lambda array: array.flags.c_contiguous or pytest.fail("An array is not contiguous."))
@@ -89,13 +93,6 @@ def test_every_batch_keeps_the_shares_and_only_held_trajectories_are_drawn(tmp_p
     assert ids.shape == (300, 20) and set(ids.flat) == {*range(8), *range(12, 20)}
     assert ((ids < 6).sum(1) == 6).all() and ((ids >= 8).sum(1) == 7).all()
     assert np.array_equal([batch.fresh for batch in batches], ids >= 8)
-
-
-def test_extras_that_differ_in_shape_are_left_out_of_only_the_batches_that_mix_them(tmp_path):
-    dataset = Given([episode(3, extras={"x": np.ones((3, width))}) for width in (1, 2)])
-    dataset.open(storage(tmp_path))
-    batches = dataset.batches(np.random.default_rng(0), 30, 2, Sampling(3), CHOICE)
-    assert {batch.extras["x"].shape if batch.extras else None for batch in batches} == {(6, 1), (6, 2), None}
 
 
 @pytest.mark.parametrize("base", [Given, ReplayBuffer])

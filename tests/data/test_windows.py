@@ -92,6 +92,14 @@ def test_padding_repeats_the_last_row_and_adds_steps_that_count_for_nothing():
         Batch.pack([Window(full, 0, 4)], CHOICE, pad_to=3)
 
 
+def test_a_batch_names_each_windows_task_and_takes_weighted_costs_off_its_rewards():
+    a, b = episodes([2, 2])
+    a.task, a.extras = "lift", {"cost": np.array([1, 2]), "cost_weight": np.full(2, 0.5)}
+    batch = Batch.pack([Window(b, 0, 1), Window(a, 1, 2)], CHOICE)
+    assert batch.tasks == (None, "lift") and [part.tasks for part in batch.split(1)] == [(None,), ("lift",)]
+    assert batch.rewards.tolist() == [b.rewards[0], a.rewards[1] - 1] and batch.rl2[3, 0] == a.rewards[1]
+
+
 def test_a_batch_carries_the_extras_that_can_be_joined():
     a, b = episodes([3, 2])
     a.extras = {
