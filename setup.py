@@ -52,6 +52,7 @@ setup(
         "export": ["onnx>=1.18", "onnxruntime>=1.22", "onnxscript>=0.6"],
         "flash": ["flash-attn>=2.7"],
         "language": ["bm25s>=0.2.10", "peft>=0.18", "PyStemmer>=2.2.0.3", "rapidfuzz>=3", "transformers>=5.27"],
+        "manipulation": ["gym-pusht>=0.1.6", "ogbench>=1.2.2", "pymunk<7"],
         "memory": ["popgym>=1.0.7"],
         "minari": ["minari[hdf5]>=0.5.3", "pillow"],
         "minatar": ["minatar>=1.0.15"],
@@ -60,7 +61,8 @@ setup(
         "multiagent": ["pettingzoo>=1.26", "pygame-ce>=2.3"],
         "pokemon": ["lz4>=4.3.2", "poke-env==0.15.0"],
         # 1.2.1 changed the Adroit hand's dense rewards under the same ids. Minari's datasets hold the changed ones.
-        "robotics": ["gymnasium-robotics>=1.4.2", "gymnasium[mujoco]"],
+        # From mujoco 3.12 a joint's type no longer equals its enum, and the Fetch, hand and kitchen tasks assert that.
+        "robotics": ["gymnasium-robotics>=1.4.2", "gymnasium[mujoco]", "mujoco<3.12"],
         "tensorboard": ["tensorboard>=2.18"],
         "video": ["gymnasium[classic-control]", "imageio[ffmpeg]"],
         "bench": ["stable-baselines3>=2.7"],

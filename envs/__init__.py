@@ -1,6 +1,6 @@
 """Tasks, their scenarios, and the workers that run their environments. Never imports torch."""
 
-from . import driving, pokemon, safety, webshop
+from . import driving, manipulation, pokemon, safety, webshop
 from .cartpole import CartPoleDemonstrator
 from .flat_actions import FlattenActions
 from .grid_view import MiniGridView
@@ -34,6 +34,7 @@ __all__ = [
     "Task",
     "ThompsonSampling",
     "driving",
+    "manipulation",
     "pokemon",
     "safety",
     "webshop",
