@@ -7,11 +7,11 @@ import numpy as np
 
 from ginrl.agent import Agent
 from ginrl.data import Timesteps
-from ginrl.experiments.engine import Engine
+from ginrl.experiments.runtime.distributed import DistributedRuntime
 
 from .plain import PlainAgent
-from .released import forget_works, in_turns, versions
-from .timing import REPEATS, Rows, Work, compare
+from .table import Rows
+from .timing import REPEATS, Work, rates
 from .workloads import DISCRETE, INPUTS, SIZES, OneBatch, make_agent
 
 ENVIRONMENTS, CONTEXT = 8, 128
@@ -28,20 +28,17 @@ def stepping(agent: Agent, first_step: int) -> Work:
 
 def our_acting(name: str, first_step: int) -> Work:
     size = replace(SIZES[name], steps=CONTEXT)
-    return stepping(make_agent(DISCRETE, size, OneBatch(DISCRETE, size, False), Engine()), first_step)
+    return stepping(make_agent(DISCRETE, size, OneBatch(DISCRETE, size, False), DistributedRuntime()), first_step)
 
 
 def acting(repeats: int = REPEATS) -> Rows:
-    for size in SIZES:
-        works = {name: version.build(our_acting, size, 200) for name, version in versions().items()}
-        found = in_turns(works | {"late": versions()["current"].build(our_acting, size, 10_000)}, repeats)
-        late = found.pop("late")
-        ratios = {"x released": found["current"] / found["released"], "step 10,000 / step 200": late / found["current"]}
-        yield size, found | ratios
-        forget_works()
-
-
-def plain_acting(repeats: int = REPEATS) -> Rows:
     for name, size in SIZES.items():
         plain = PlainAgent(DISCRETE, replace(size, steps=CONTEXT)).eval()
-        yield name, compare(our_acting(name, 200), lambda plain=plain: len(plain.act(ROWS, 200, CONTEXT)), repeats)
+        works = {
+            "ginrl": our_acting(name, 200),
+            "plain": lambda plain=plain: len(plain.act(ROWS, 200, CONTEXT)),
+            "late": our_acting(name, 10_000),
+        }
+        row = rates(works, repeats)
+        late = row.pop("late")
+        yield name, row | {"x plain": row["ginrl"] / row["plain"], "step 10,000 / step 200": late / row["ginrl"]}

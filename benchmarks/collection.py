@@ -13,7 +13,8 @@ from ginrl.envs.pool import AsyncPool
 from ginrl.experiments.rollout.collector import Collector
 
 from .environments import Synthetic
-from .timing import REPEATS, Rows, Work, rates, wall_clock
+from .table import Rows
+from .timing import REPEATS, Work, rates, wall_clock
 
 ENVIRONMENTS, STEPS = 8, 20
 TASKS = {

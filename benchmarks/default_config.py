@@ -1,6 +1,7 @@
 """The update of the config that people run first: `offline_to_online`'s fine-tuning phase, sampling included."""
 
 import tempfile
+import time
 from pathlib import Path
 
 import gin
@@ -9,12 +10,12 @@ import h5py
 import numpy as np
 
 from ginrl.data import Spaces, Trajectory
-from ginrl.experiments.engine import Engine
 from ginrl.experiments.experiment import experiment_of
-from ginrl.experiments.request import Request
+from ginrl.experiments.loading.request import ConfigRequest
+from ginrl.experiments.runtime.distributed import DistributedRuntime
 
-from .released import forget_works, in_turns, versions
-from .timing import REPEATS, Rows
+from .table import Rows
+from .timing import REPEATS, rates
 
 CONFIG = "offline_to_online"
 ENVIRONMENTS = ("Pendulum-v1", "CartPole-v1")  # one of each kind of action
@@ -45,7 +46,7 @@ def write_d4rl(path: Path, episodes: list[Trajectory]) -> None:
 class FineTuning:
     """Work in updates: one epoch's learning, with all parts built from the config as a run builds them."""
 
-    def __init__(self, config: str, env: str, bindings: tuple[str, ...] = ()) -> None:
+    def __init__(self, env: str, compile: bool) -> None:
         self._scratch = tempfile.TemporaryDirectory()
         folder = Path(self._scratch.name)
         self._rng = np.random.default_rng(0)
@@ -53,14 +54,14 @@ class FineTuning:
             spaces = Spaces(made.observation_space, made.action_space)
         write_d4rl(folder / "data.h5", made_up_episodes(spaces, self._rng))
 
-        bindings = (f"finetune/Experiment.train_batches_per_epoch = {UPDATES}", *bindings)
-        with Request([config], bindings, env, [folder / "data.h5"]).load().active():
+        bindings = (f"finetune/Experiment.train_batches_per_epoch = {UPDATES}", f"finetune/Agent.compile = {compile}")
+        with ConfigRequest([CONFIG], bindings, env, [folder / "data.h5"]).load().active():
             experiment = experiment_of("finetune")
             spaces = experiment.find_spaces()
-            engine = Engine()
+            runtime = DistributedRuntime()
             with gin.config_scope(["finetune"]):
-                self.learner = experiment.make_learner(spaces, engine)
-                self.optim = experiment.make_optim(self.learner, engine)
+                self.learner = experiment.make_learner(spaces, runtime)
+                self.optim = experiment.make_optim(self.learner, runtime)
                 experiment.data.open(experiment.storage(spaces, folder / "buffer", folder / "scratch", True, {}), None)
         self.optim.updates = 10**6  # as late in a run: past any warm-up, and past the point where compiling starts
         self.learner.begin_epoch(0, self._rng)
@@ -73,29 +74,11 @@ class FineTuning:
         return updates
 
 
-def steps_per_update(config: str, env: str) -> int:
-    """Counts a batch's windows at their full length."""
-    with Request([config], env=env).load().active():
-        experiment = experiment_of("finetune")
-    return experiment.batch_size * experiment.max_seq_len * experiment.batches_per_update
-
-
 def default_config(repeats: int = REPEATS) -> Rows:
-    released, current = versions()["released"], versions()["current"]
-    cases = {
-        "released": (released, CONFIG),
-        "current, with the released gin file": (current, f"v1/{CONFIG}"),
-        "current": (current, CONFIG),
-    }
+    """What `Agent.compile` gives. It needs a C++ compiler, and takes minutes."""
     for env in ENVIRONMENTS:
-        works = {name: version.build(FineTuning, config, env) for name, (version, config) in cases.items()}
-        found = in_turns(works, repeats)
-        for name, (version, config) in cases.items():
-            row = {
-                "steps per update": version.call(steps_per_update, config, env),
-                "CPU ms per update": 1000 / found[name],
-                "x released": found[name] / found["released"],
-                "seconds for the first 100, compiling included": works[name].first_call_seconds,
-            }
-            yield f"{env}, {name}", row
-        forget_works()
+        works = {"eager": FineTuning(env, compile=False), "compiled": FineTuning(env, compile=True)}
+        started = time.perf_counter()  # wall time, which covers the compiler's own processes
+        works["compiled"]()
+        row = {"seconds for the first epoch": time.perf_counter() - started} | rates(dict(works), repeats)
+        yield f"{env}, updates/s", row | {"x eager": row["compiled"] / row["eager"]}

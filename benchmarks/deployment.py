@@ -13,7 +13,8 @@ from ginrl.experiments.export.writing import checked_model
 from ginrl.experiments.loading.acting import ACTING_ONLY, TrainedPolicy
 from ginrl.experiments.loading.request import ConfigRequest
 
-from .timing import REPEATS, Rows, Work, rates
+from .table import Rows
+from .timing import REPEATS, Work, rates
 from .workloads import CONTINUOUS, DISCRETE, INPUTS
 
 EPISODES = 64

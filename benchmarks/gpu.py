@@ -10,7 +10,8 @@ from ginrl.encoders import FlashAttention, VanillaAttention
 from ginrl.encoders.attention import obstacle
 from ginrl.experiments.runtime.distributed import DistributedRuntime
 
-from .timing import REPEATS, Rows, matmul, rates, wall_clock
+from .table import Rows
+from .timing import REPEATS, matmul, rates, wall_clock
 from .workloads import DISCRETE, SIZES, OneBatch, Size, make_agent, updating
 
 BATCH = replace(SIZES["reference"], windows=64, steps=200)

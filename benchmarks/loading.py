@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 import click
@@ -14,6 +13,8 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from ginrl.data import OfflineDataset, Spaces, Storage, Trajectory, save_trajectory
+
+from .table import Rows, print_table
 
 OBSERVATIONS = 17  # entries, as in HalfCheetah
 ACTIONS = 6
@@ -66,13 +67,12 @@ def open_table(path: str, small: str) -> dict[str, float]:
 
 
 def start_run(folder: str, run: str, spaces_from: str) -> dict[str, float]:
-    """What a run does with its data: the checks of each phase, and then the phases. It runs on the release too."""
+    """What a run does with its data: the checks of each phase, and then the phases."""
     started = time.process_time()
     cache = {}
     for writes in [False] * PHASES + [True] * PHASES:
         dataset = OfflineDataset(folder)
-        if hasattr(dataset, "_join_run"):
-            dataset._join_run(cache, Path(run, ".cache"))
+        dataset._join_run(cache, Path(run, ".cache"))
         spaces = SPACES if spaces_from == "environment" else dataset.spaces()
         assert spaces is not None
         dataset.open(Storage(spaces, Path(run, "buffer"), Path(run, "scratch"), writes=writes, cache=cache))
@@ -80,16 +80,16 @@ def start_run(folder: str, run: str, spaces_from: str) -> dict[str, float]:
     return {"CPU seconds": time.process_time() - started}
 
 
-def measure(function: str, *arguments: object, release: Path | None = None) -> dict[str, float]:
-    """Calls one of this module's functions in a new process, on this checkout or on the release."""
-    paths = [release, Path(__file__).parents[1], os.environ.get("PYTHONPATH")]
+def measure(function: str, *arguments: object) -> dict[str, float]:
+    """Calls one of this module's functions in a new process."""
+    paths = [Path(__file__).parents[1], os.environ.get("PYTHONPATH")]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(path) for path in paths if path)}
     code = f"import json, sys, benchmarks.loading as it; print(json.dumps(it.{function}(*sys.argv[1:])))"
     command = [sys.executable, "-c", code, *map(str, arguments)]
     return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
 
 
-def tables(scratch: Path, rows: int) -> Iterator[tuple[str, dict[str, float]]]:
+def tables(scratch: Path, rows: int) -> Rows:
     for suffix in ("csv", "parquet"):
         write_table(small := scratch / f"small.{suffix}", TABLE_EPISODE)
         write_table(path := scratch / f"table.{suffix}", rows)
@@ -97,19 +97,12 @@ def tables(scratch: Path, rows: int) -> Iterator[tuple[str, dict[str, float]]]:
         path.unlink()
 
 
-def folders(scratch: Path, episodes: int) -> Iterator[tuple[str, dict[str, float]]]:
-    from .released import extract_release
-
-    extract_release(scratch / "release")
+def folders(scratch: Path, episodes: int) -> Rows:
     write_folder(scratch / "data", episodes)
     for source in ("environment", "data"):
         arguments = ("start_run", scratch / "data", scratch / source, source)
-        released, first, resume = (
-            measure(*arguments, release=r)["CPU seconds"] for r in (scratch / "release", None, None)
-        )
-        seconds = {"released, s": released, "first start, s": first, "resume, s": resume}
-        shares = {"first / released": first / released, "resume / released": resume / released}
-        yield f"{episodes:,} files, spaces from the {source}", seconds | shares
+        first, resume = (measure(*arguments)["CPU seconds"] for _ in range(2))
+        yield f"{episodes:,} files, spaces from the {source}", {"first start, s": first, "resume, s": resume}
 
 
 @click.command()
@@ -120,11 +113,7 @@ def main(parts: tuple[str, ...], rows: int, files: int) -> None:
     """Measures PARTS, by default both, and prints each as a Markdown table. It reads memory from Linux's /proc."""
     for part in parts or ("tables", "folders"):
         with tempfile.TemporaryDirectory() as scratch:
-            results = tables(Path(scratch), rows) if part == "tables" else folders(Path(scratch), files)
-            for number, (name, row) in enumerate(results):
-                if number == 0:
-                    click.echo(f"\n| {part} | {' | '.join(row)} |\n|{'---|' * (len(row) + 1)}")
-                click.echo(f"| {name} | {' | '.join(f'{value:.3g}' for value in row.values())} |")
+            print_table(part, tables(Path(scratch), rows) if part == "tables" else folders(Path(scratch), files))
 
 
 if __name__ == "__main__":

@@ -6,12 +6,12 @@ from functools import partial
 from ginrl.encoders import FlashAttention
 from ginrl.envs import GymTask
 from ginrl.envs.pool import SyncPool
-from ginrl.experiments.collector import Collector
-from ginrl.experiments.engine import Engine
+from ginrl.experiments.rollout.collector import Collector
+from ginrl.experiments.runtime.distributed import DistributedRuntime
 
 from .environments import Synthetic
-from .released import forget_works, in_turns, versions
-from .timing import REPEATS, Rows, Work
+from .table import Rows
+from .timing import REPEATS, Work, peak_bytes, rates
 from .workloads import DISCRETE, OneBatch, Size, make_agent, updating
 
 ENVIRONMENTS, EPISODE_STEPS = 8, 10
@@ -27,7 +27,7 @@ def collecting(context: int) -> Work:
     task = GymTask(Synthetic, {"seconds": 0.0, "shape": (4,), "steps": EPISODE_STEPS})
     spaces = task.spaces()
     size = small_model(context)
-    agent = make_agent(spaces, size, OneBatch(DISCRETE, size, ragged=False), Engine())
+    agent = make_agent(spaces, size, OneBatch(DISCRETE, size, ragged=False), DistributedRuntime())
     policy = agent.policy(explore=True, slots=ENVIRONMENTS)
     collector = Collector(SyncPool(task, "train", None, spaces, ENVIRONMENTS), spaces, task.name, lambda: math.inf)
     scenarios = task.scenarios("train")
@@ -35,36 +35,19 @@ def collecting(context: int) -> Work:
 
 
 def long_context(repeats: int = REPEATS) -> Rows:
-    works = {
-        (name, context): version.build(collecting, context)
-        for name, version in versions().items()
-        for context in (100, 10_000)
-    }
-    found = in_turns(works, repeats)
-    for name in versions():
-        row = {"steps/s at context 100": found[name, 100], "at 10,000": found[name, 10_000]}
-        yield name, row | {"cost at 10,000 / at 100": found[name, 100] / found[name, 10_000]}
-    forget_works()
+    found = rates({"context 100": collecting(100), "context 10,000": collecting(10_000)}, repeats)
+    yield "steps/s", found | {"x the cost": found["context 100"] / found["context 10,000"]}
 
 
 def sliding_update(context: int) -> Work:
     """Work in steps: one update on one window of that length."""
     size = small_model(context)
-    engine = Engine()
+    runtime = DistributedRuntime()
     attention = partial(FlashAttention, window_size=(WINDOW, 0))
-    return updating(make_agent(DISCRETE, size, OneBatch(DISCRETE, size, ragged=False), engine, attention), engine)
+    return updating(make_agent(DISCRETE, size, OneBatch(DISCRETE, size, ragged=False), runtime, attention), runtime)
 
 
 def sliding_window(repeats: int = 3) -> Rows:
-    contexts = (1000, 3000, 10_000)
-    works = {
-        (name, context): version.build(sliding_update, context)
-        for name, version in versions().items()
-        for context in contexts
-    }
-    found = in_turns(works, repeats)
-    for context in contexts:
-        row = {f"{name} CPU ms": 1000 * context / found[name, context] for name in versions()}
-        row |= {f"{name} peak MB": works[name, context].peak_megabytes() for name in versions()}
-        yield f"context {context:,}", row
-    forget_works()
+    works = {f"context {context:,}": sliding_update(context) for context in (1000, 3000, 10_000)}
+    for name, rate in rates(works, repeats).items():
+        yield name, {"CPU ms per 1,000 steps": 1e6 / rate, "peak MB": peak_bytes(works[name]) / 1e6}

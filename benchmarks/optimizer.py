@@ -7,7 +7,8 @@ from ginrl.agent.learner import Loss
 from ginrl.experiments.runtime.distributed import DistributedRuntime
 from ginrl.experiments.runtime.optim import Optim
 
-from .timing import REPEATS, Rows, rates
+from .table import Rows
+from .timing import REPEATS, rates
 
 
 def optimizer(repeats: int = REPEATS) -> Rows:

@@ -17,6 +17,8 @@ from ginrl.experiments.loading.request import ConfigRequest
 from ginrl.experiments.rollout.evaluation import scenarios_to_score, summarize
 from ginrl.experiments.storage.folder import RunFolder
 
+from .table import print_table
+
 Change = Callable[[str, Tensor], Tensor]  # takes a linear layer's name and its weight (outputs, inputs)
 
 
@@ -94,9 +96,7 @@ def scores(run: str, draws: int, metric: str) -> dict[str, float]:
 def main(runs: tuple[str, ...], draws: int, metric: str) -> None:
     """Prints each run's heldout score, with its adapter merged into the model and the linear layers then changed."""
     torch.set_num_threads(1)
-    click.echo(f"| {metric} | {' | '.join(CHANGES)} |\n|{'---|' * (len(CHANGES) + 1)}")
-    for run in runs:
-        click.echo(f"| {run} | {' | '.join(f'{score:.3f}' for score in scores(run, draws, metric).values())} |")
+    print_table(metric, ((run, scores(run, draws, metric)) for run in runs))
 
 
 if __name__ == "__main__":

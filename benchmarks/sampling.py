@@ -10,7 +10,8 @@ import numpy as np
 from ginrl.data import Batch, Dataset, OfflineDataset, ReplayBuffer, Sampling, Trajectory, Window
 
 from .plain import pad
-from .timing import REPEATS, Rows, Work, compare, rates
+from .table import Rows
+from .timing import REPEATS, Work, compare, rates
 from .workloads import DISCRETE, INPUTS, episode, storage_in
 
 WINDOWS, STEPS, EPISODE = 16, 64, 200

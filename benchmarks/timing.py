@@ -2,17 +2,12 @@
 
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import torch
 
 Work = Callable[[], float]  # does some work, and returns how many units it did
-Rows = Iterator[tuple[str, dict[str, float]]]  # a table: each row's name and figures
 REPEATS = 5
-
-
-def cpu_clock() -> float:
-    return time.process_time()
 
 
 def wall_clock() -> float:
@@ -21,7 +16,7 @@ def wall_clock() -> float:
     return time.perf_counter()
 
 
-def rate(work: Work, clock: Callable[[], float] = cpu_clock, seconds: float = 0.25) -> float:
+def rate(work: Work, clock: Callable[[], float] = time.process_time, seconds: float = 0.25) -> float:
     """Returns the units per second of one repeat, which lasts one call, or at least `seconds`."""
     started = clock()
     done = work()
@@ -31,7 +26,7 @@ def rate(work: Work, clock: Callable[[], float] = cpu_clock, seconds: float = 0.
 
 
 def rates(
-    works: dict[str, Work], repeats: int, clock: Callable[[], float] = cpu_clock, seconds: float = 0.25
+    works: dict[str, Work], repeats: int, clock: Callable[[], float] = time.process_time, seconds: float = 0.25
 ) -> dict[str, float]:
     """Times the works one after the other, `repeats` times over. Returns each one's median units per second."""
     for work in 2 * list(works.values()):  # the heap grows to its size in the first two calls

@@ -5,11 +5,11 @@ from functools import partial
 
 import torch
 
-from ginrl.experiments.engine import Engine
+from ginrl.experiments.runtime.distributed import DistributedRuntime
 
 from .plain import PlainAgent
-from .released import forget_works, in_turns, versions
-from .timing import REPEATS, Rows, Work, compare, peak_bytes
+from .table import Rows
+from .timing import REPEATS, Work, compare, peak_bytes
 from .workloads import CONTINUOUS, DISCRETE, SIZES, OneBatch, make_agent, updating
 
 MATMULS = {"aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm"}
@@ -25,9 +25,9 @@ CASES = [
 
 
 def our_update(size: str, actions: str, windows: str) -> Work:
-    engine = Engine()
+    runtime = DistributedRuntime()
     data = OneBatch(SPACES[actions], SIZES[size], windows == "ragged")
-    return updating(make_agent(SPACES[actions], SIZES[size], data, engine), engine)
+    return updating(make_agent(SPACES[actions], SIZES[size], data, runtime), runtime)
 
 
 def plain_update(size: str, actions: str, windows: str) -> Work:
@@ -36,13 +36,6 @@ def plain_update(size: str, actions: str, windows: str) -> Work:
 
 
 def updates(repeats: int = REPEATS) -> Rows:
-    for case in CASES:
-        found = in_turns({name: version.build(our_update, *case) for name, version in versions().items()}, repeats)
-        yield ", ".join(case), found | {"x released": found["current"] / found["released"]}
-        forget_works()
-
-
-def plain_updates(repeats: int = REPEATS) -> Rows:
     for case in CASES:
         yield ", ".join(case), compare(our_update(*case), plain_update(*case), repeats)
 

@@ -1,4 +1,4 @@
-"""The models and data that are measured. The released commit runs them too, so ginrl is imported by its names."""
+"""The models and data that are measured."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,8 +14,8 @@ from ginrl.agent import Agent
 from ginrl.agent.learner import Setup
 from ginrl.data import Dataset, Sampling, Spaces, Storage, Trajectory, Window
 from ginrl.encoders import FFTstepEncoder, FlashAttention, TformerTrajEncoder
-from ginrl.experiments.engine import Engine
-from ginrl.experiments.optim import Optim
+from ginrl.experiments.runtime.distributed import DistributedRuntime
+from ginrl.experiments.runtime.optim import Optim
 
 INPUTS = 32
 DISCRETE = Spaces(Box(-np.inf, np.inf, (INPUTS,)), Discrete(9))
@@ -73,23 +73,23 @@ def make_agent(
     spaces: Spaces,
     size: Size,
     data: Dataset,
-    engine: Engine,
+    runtime: DistributedRuntime,
     attention: Callable[..., Any] = FlashAttention,
     **settings: Any,
 ) -> Agent:
     gin.parse_config([f"Actor.d_hidden = {size.d_head}", f"NCritics.d_hidden = {size.d_head}"])
     sizes = {"d_model": size.d_model, "d_ff": size.d_ff, "n_heads": size.heads, "n_layers": size.layers}
     traj = partial(TformerTrajEncoder, **sizes, attention_type=attention)
-    machine = {"device": engine.device, "autocast": engine.autocast}
+    machine = {"device": runtime.device, "autocast": runtime.autocast}
     setup = Setup(
         spaces, data, FFTstepEncoder, traj, Sampling(size.steps), size.windows, updates_per_epoch=10**9, **machine
     )
-    return Agent(setup, **coefficients(spaces), **settings).to(engine.device)
+    return Agent(setup, **coefficients(spaces), **settings).to(runtime.device)
 
 
-def updating(agent: Agent, engine: Engine) -> Callable[[], float]:
+def updating(agent: Agent, runtime: DistributedRuntime) -> Callable[[], float]:
     """Work in real steps: one whole update, from packing the batch to moving the targets."""
-    updates, steps = agent.learn([], Optim(agent, engine, 1e-4, 500, 1e-3, 1.0)), agent.setup.dataset.steps()
+    updates, steps = agent.learn([], Optim(agent, runtime, 1e-4, 500, 1e-3, 1.0)), agent.setup.dataset.steps()
     return lambda: (next(updates), steps)[1]
 
 

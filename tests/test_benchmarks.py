@@ -1,14 +1,12 @@
-"""The benchmarks compare like with like, and still run. Nothing here is timed."""
+"""The benchmarks compare like with like, count their work, and judge records by their targets. Nothing is timed."""
 
 import json
 import os
 import re
 import shlex
 import shutil
-from contextlib import closing
 from pathlib import Path
 
-import click
 import gymnasium as gym
 import h5py
 import numpy as np
@@ -18,7 +16,7 @@ from click.testing import CliRunner
 from toy_runs import TINY_PPO, column
 
 from benchmarks.acting import CONTEXT, ROWS, stepping
-from benchmarks.default_config import CONFIG, FineTuning, steps_per_update
+from benchmarks.default_config import FineTuning
 from benchmarks.deployment import deployment
 from benchmarks.gpu import gpu
 from benchmarks.learning.__main__ import main as learning
@@ -27,15 +25,19 @@ from benchmarks.learning.curve import main as curve
 from benchmarks.learning.figures import DOOR, FIGURES, Figure, flags
 from benchmarks.learning.records import COMMITTED
 from benchmarks.learning.scaled_pendulum import ScaledPendulum
-from benchmarks.learning.tables import main as tables
+from benchmarks.learning.tables import PAGE, filled
 from benchmarks.learning.verdicts import misses
-from benchmarks.loading import main as loading
+from benchmarks.loading import open_table, write_table
 from benchmarks.long_context import collecting, sliding_update
-from benchmarks.plain import PlainAgent
-from benchmarks.ppo import ours, theirs
-from benchmarks.released import Version, extract_release, source_file
-from benchmarks.workloads import CONTINUOUS, DISCRETE, SIZES, OneBatch, Size, make_agent, updating
+from benchmarks.plain import PlainAgent, pad
+from benchmarks.ppo import ours, their_model, theirs
+from benchmarks.sampling import drawing, drawing_from_files
+from benchmarks.table import print_table
+from benchmarks.timing import peak_bytes, rate, rates
+from benchmarks.workloads import CONTINUOUS, DISCRETE, SIZES, OneBatch, Size, episode, make_agent, storage_in, updating
+from ginrl.data import Batch, ReplayBuffer
 from ginrl.experiments.cli import cli
+from ginrl.experiments.experiment import Experiment
 from ginrl.experiments.loading.request import ConfigRequest
 from ginrl.experiments.runtime.distributed import DistributedRuntime
 
@@ -46,6 +48,58 @@ def trained(module):
     return sum(parameter.numel() for parameter in module.parameters() if parameter.requires_grad)
 
 
+def work_of_one_call(works, *_):
+    """Stands in for `rates`, as if each call took a second."""
+    return {name: work() for name, work in works.items()}
+
+
+class Clock:
+    """Time passes only in the works that it makes."""
+
+    def __init__(self):
+        self.now, self.calls = 0, ""
+
+    def __call__(self):
+        return self.now
+
+    def work(self, name, units, seconds):
+        seconds = iter(seconds)
+
+        def call():
+            self.now, self.calls = self.now + next(seconds), self.calls + name
+            return units
+
+        return call
+
+
+def test_a_rate_counts_every_call_until_its_time_is_up():
+    clock = Clock()
+    assert rate(clock.work("a", 10, [1, 2, 5, 100]), clock, seconds=4) == 30 / 8
+
+
+def test_works_are_warmed_up_and_then_timed_in_turns_and_the_median_counts():
+    clock = Clock()
+    works = {"a": clock.work("a", 60, [999, 999, 1, 30, 2]), "b": clock.work("b", 6, [999, 999, 3, 3, 6])}
+    assert rates(works, 3, clock) == {"a": 30, "b": 2} and clock.calls == "ab" * 5
+
+
+def test_the_peak_of_memory_is_of_what_is_held_at_once():
+    def work():
+        held = torch.ones(1000)
+        for _ in range(3):
+            torch.empty(500)
+        return len(held)
+
+    assert peak_bytes(work) == pytest.approx(4 * 1500, abs=16)
+
+
+def test_a_table_is_markdown(capsys):
+    print_table("part", iter([("a", {"steps": 1234.5, "x": 1.234}), ("b", {"steps": 99.94, "x": 0.5})]))
+    assert (
+        capsys.readouterr().out == "\n| part | steps | x |\n|---|---|---|\n| a | 1,234 | 1.23 |\n| b | 99.9 | 0.5 |\n"
+    )
+
+
 @pytest.mark.parametrize("spaces", [DISCRETE, CONTINUOUS], ids=["discrete", "continuous"])
 def test_the_baseline_has_the_same_parameters_and_counts_the_same_steps(spaces):
     data, engine = OneBatch(spaces, TINY, ragged=True), DistributedRuntime()
@@ -53,6 +107,24 @@ def test_the_baseline_has_the_same_parameters_and_counts_the_same_steps(spaces):
     assert trained(agent) == trained(plain)
     assert updating(agent, engine)() == plain.update(data.windows) == 16 + 20
     assert all(p.grad is not None and p.grad.isfinite().all() for p in plain.parameters() if p.requires_grad)
+
+
+@pytest.mark.parametrize("spaces", [DISCRETE, CONTINUOUS], ids=["discrete", "continuous"])
+def test_the_baseline_s_padded_batch_holds_the_steps_of_the_packed_one(spaces):
+    windows = OneBatch(spaces, TINY, ragged=True).windows
+    packed = Batch.pack(windows, spaces)
+    observations, actions, rewards, ends, real = (column.numpy() for column in pad(windows, spaces))
+    real = real.astype(bool)
+    assert np.array_equal(observations[:, :-1][real], packed.observations["observation"][packed.rows])
+    assert np.array_equal(actions[real], packed.actions) and np.array_equal(rewards[real], packed.rewards)
+    assert np.argwhere(ends).tolist() == [[0, 15], [1, 19]]
+
+
+def test_both_ways_to_sample_draw_sixteen_windows_of_64_steps(tmp_path):
+    buffer = ReplayBuffer()
+    buffer.open(storage_in(tmp_path))
+    buffer.add([episode(DISCRETE, 200, np.random.default_rng(seed)) for seed in range(2)])
+    assert drawing(buffer)() == drawing_from_files(list((tmp_path / "buffer").rglob("*.npz")))() == 16 * 64
 
 
 def test_both_act_for_every_environment():
@@ -66,45 +138,43 @@ def test_the_sizes_are_those_that_amago_was_measured_at(size, millions):
         assert trained(PlainAgent(DISCRETE, SIZES[size])) / 1e6 == pytest.approx(millions, rel=0.01)
 
 
-def test_the_default_config_s_workload_takes_updates_of_256_steps(monkeypatch):
+def test_the_default_config_s_workload_counts_the_updates_that_the_optimiser_takes(monkeypatch):
     monkeypatch.setattr("benchmarks.default_config.UPDATES", 3)
-    work = FineTuning(CONFIG, "Pendulum-v1", ("finetune/Agent.compile = False",))
-    before = work.learner.actor.mlp.output.weight.clone()
-    assert [work(), work()] == [3, 3] and not torch.equal(work.learner.actor.mlp.output.weight, before)
-    assert steps_per_update(CONFIG, "Pendulum-v1") == steps_per_update(f"v1/{CONFIG}", "Pendulum-v1") == 256
+    work = FineTuning("Pendulum-v1", compile=False)
+    before = work.optim.updates
+    assert [work(), work()] == [3, 3] and work.optim.updates == before + 6
 
 
 def test_the_long_context_workloads_count_their_steps():
     assert collecting(10_000)() == 8 * 20 and sliding_update(300)() == 300
 
 
-def test_a_workload_runs_on_the_released_commit(tmp_path):
-    try:
-        extract_release(tmp_path)
-    except click.ClickException:
-        pytest.skip("needs the git history")
-    with closing(Version(tmp_path, tmp_path)) as released:
-        assert Path(released.call(source_file)).is_relative_to(tmp_path)
-        assert released.call(steps_per_update, CONFIG, "CartPole-v1") == 256
-        assert released.build(collecting, 100).rate() > 0
-
-
-def test_without_git_history_the_comparison_says_what_it_needs(tmp_path):
-    with pytest.raises(click.ClickException, match="released commit 9ca5847.*git clone"):
-        extract_release(tmp_path, repository=tmp_path)
-
-
-def test_the_deployment_benchmark_gives_both_ratios():
+def test_the_deployment_benchmark_counts_an_action_as_a_step(monkeypatch):
     pytest.importorskip("onnxscript", reason="needs the extra 'export'")
+    monkeypatch.setattr("benchmarks.deployment.rates", work_of_one_call)
     row = dict(deployment(1, {"ppo": DISCRETE}))["ppo"]
-    assert row["exported / act"] == row["exported"] / row["act"] > 0
-    assert row["act_batch / act"] == row["act_batch"] / row["act"] > 0
+    assert row == {"act": 1, "exported": 1, "act_batch": 64, "exported / act": 1, "act_batch / act": 64}
 
 
-def test_the_gpu_benchmark_runs_on_any_device():
+def test_the_gpu_benchmark_counts_the_same_real_steps_in_both_precisions(monkeypatch):
+    monkeypatch.setattr("benchmarks.gpu.rates", work_of_one_call)
     rows = dict(gpu(1, TINY, matmul_scale=0))
-    assert {"full, bf16, sdpa", "ragged, bf16, sdpa"} <= rows.keys()
-    assert all(value > 0 for row in rows.values() for value in row.values())
+    for windows, steps in (("full", 20 + 20), ("ragged", 16 + 20)):
+        row = rows[f"{windows}, bf16, sdpa"]
+        assert (row["steps/s"], row["float32"], row["peak GFLOP/s"]) == (steps, steps, 2 * 1024 * 512 * 2048 / 1e9)
+
+
+def test_both_sides_of_the_ppo_benchmark_have_the_same_network_and_settings():
+    pytest.importorskip("stable_baselines3")
+    peer = their_model(0)
+    with ConfigRequest(["learners/ppo.gin"], env="CartPole-v1").load().active():
+        experiment = Experiment()
+        ppo = experiment.make_learner(experiment.find_spaces())
+    assert trained(ppo) == trained(peer.policy)
+    assert (ppo.gamma, ppo.gae_lambda, ppo.clip) == (peer.gamma, peer.gae_lambda, peer.clip_range(1))
+    assert (ppo.epochs, ppo.minibatch_size) == (peer.n_epochs, peer.batch_size)
+    assert (ppo.value_coeff, ppo.entropy_coeff) == (peer.vf_coef, peer.ent_coef)
+    assert (experiment.learning_rate, experiment.grad_clip) == (peer.learning_rate, peer.max_grad_norm)
 
 
 def test_both_sides_of_the_ppo_benchmark_report_a_first_rollout_s_return(monkeypatch):
@@ -147,7 +217,7 @@ def test_a_run_whose_checkpoints_are_all_rejected_is_a_miss_with_a_record_and_an
 def write_record(folder, name, seed, heldout, dev=(0,), **more_scores):
     """A record of a figure whose pretrained weights score 1000, and whose last score 100 under the selected."""
     phases = {
-        "pretrain": {"heldout": {"mean_return": 1000, **more_scores}, "dev": [0], "data_return": 900.4},
+        "pretrain": {"heldout": {"mean_return": 1000, **more_scores}, "dev": [0], "data_return": 900.4, "updates": 9},
         "finetune": {
             "heldout": {"mean_return": heldout, **more_scores},
             "heldout_last": {"mean_return": heldout - 100, **more_scores},
@@ -238,18 +308,26 @@ def test_pretraining_can_have_a_target_of_its_own():
     assert found == [[], ["the first phase's target of 0.46"]]
 
 
-def test_the_tables_and_the_curve_show_what_the_records_hold(tmp_path):
+def test_a_page_s_tables_and_the_curve_show_what_the_records_hold(tmp_path):
     for seed, score in enumerate((3000, 3100, 3500)):
         write_record(tmp_path, "hopper", seed, score, dev=[1000, 1000 - 100 * seed, 3000])
-    for name, score in {"scratch": 700, "d3rlpy-sac": 2000, "d3rlpy-iql": 1200}.items():
+    for name, score in {"scratch": -7.126, "d3rlpy-sac": 2000, "d3rlpy-iql": 1200}.items():
         write_record(tmp_path, f"hopper-{name}", 0, score)
-    records = ["--records", str(tmp_path / "records")]
-    printed = CliRunner().invoke(tables, records)
-    assert "| Hopper | 900 | 1000 | 3200 | 3000 | 700 | 2000 |" in printed.stdout
-    seeds = "| `hopper` | 1000, 1000, 1000 | 3000, 3100, 3500 | 2900, 3000, 3400 | 0, 100, 200 | 1.5, 1.5, 1.5 |"
-    assert seeds in printed.stdout
-    assert "door has records for 0 of its 3 seeds." in printed.stderr
+    page = """
+| name | data | pretrained | heldout | last | target | from scratch | d3rlpy | CPU minutes |
+|---|---|---|---|---|---|---|---|---|
+| `hopper` |{}
+| `door` | has no record | | | | | | | |
 
+| name | heldout | what |
+|---|---|---|
+| `hopper-scratch` |{}
+"""
+    before = page.format(" stale | | | | 3000 | | | |", " | stays |")
+    hopper = " 900 | 1000, 1000, 1000 | 3000, 3100, 3500 | 2900, 3000, 3400 | 3000 | −7.13 | 2000 | 1.5 |"
+    assert filled(before, tmp_path / "records") == page.format(hopper, " −7.13 | stays |")
+
+    records = ["--records", str(tmp_path / "records")]
     drawn = {line.get_label(): line for line in draw("hopper", tmp_path / "records").axes[0].lines}
     assert len(drawn) == 7 and {"ginrl from scratch", "d3rlpy's IQL", "d3rlpy's SAC"} <= drawn.keys()
     assert drawn["ginrl, 3 seeds"].get_xydata().tolist() == [[0, 1000], [5000, 1000], [10000, 3000]]
@@ -294,23 +372,28 @@ def test_the_door_s_demonstrations_hold_the_installed_environment_s_rewards():
         assert rewards == pytest.approx(episode["rewards"][:20], abs=0.002)
 
 
-def test_a_committed_record_that_names_its_command_names_its_figure_s_present_one():
-    commands = {path.stem: json.loads(path.read_text()).get("command") for path in COMMITTED.glob("*.json")}
-    assert any(commands.values())
+def test_each_committed_record_is_of_its_figure_s_present_command():
+    commands = {path.stem: json.loads(path.read_text())["command"] for path in COMMITTED.glob("*.json")}
+    assert "quickstart-seed0" in commands
     for stem, command in commands.items():
         name, _, seed = stem.rpartition("-seed")
-        assert command in (None, shlex.join(FIGURES[name].command(int(seed))))
+        assert command == shlex.join(FIGURES[name].command(int(seed)))
 
 
-def test_every_figure_in_the_docs_has_a_command_that_loads():
-    page = (Path(__file__).parents[1] / "docs/results.md").read_text()
-    assert set(re.findall(r"^\| `([a-z0-9-]+)`", page, re.MULTILINE)) <= FIGURES.keys()
+def test_the_results_page_shows_the_committed_records():
+    page = PAGE.read_text(encoding="utf-8")
+    assert set(re.findall(r"^\| `([a-z0-9.-]+)`", page, re.MULTILINE)) <= FIGURES.keys()
+    assert page == filled(page, COMMITTED), "run `python -m benchmarks.learning.tables`"
+
+
+def test_every_figure_has_a_command_that_loads():
     for command, *words in (figure.words for figure in FIGURES.values()):
         if command == "train":
             given = cli.commands["train"].make_context("train", words).params
             assert ConfigRequest(given["configs"], given["bindings"]).load().flat()
 
 
-def test_the_loading_benchmark_prints_its_tables():
-    printed = CliRunner().invoke(loading, ["tables", "--rows", "400"])
-    assert "| 400 rows, csv |" in printed.stdout and "| 400 rows, parquet |" in printed.stdout
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_the_loading_benchmark_reads_back_every_row_that_it_writes(tmp_path, suffix):
+    write_table(path := tmp_path / f"table.{suffix}", 600)
+    assert open_table(str(path), str(path))["arrays, MB"] == 600 * (17 + 6 + 1) * 4 / 2**20

@@ -94,14 +94,22 @@ def test_a_sweep_s_trial_takes_its_parameters_and_its_id(tmp_path):
 
 
 def test_the_map_of_the_code_names_only_what_exists():
-    paths = re.findall(r"`([\w/]+(?:/|\.py|\.txt))`", (ROOT / "docs/code.md").read_text())
+    paths = re.findall(r"`([\w/]+(?:/|\.py))`", (ROOT / "docs/code.md").read_text())
     folders = [ROOT, *(ROOT / name for name in ("data", "encoders", "agent", "agent/offpolicy", "experiments"))]
     folders.append(ROOT / "gin_configs")
     assert len(paths) > 40
     assert [path for path in paths if not any((folder / path).exists() for folder in folders)] == []
 
 
+def anchors(page):
+    """Those of its headings, as GitHub makes them."""
+    headings = re.findall(r"^#+ (.*)", re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!https?:)([^)#]*)[^)]*\)", page.read_text()):
-        assert (page.parent / target).exists(), target
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        assert not anchor or anchor in anchors(path), f"{target}#{anchor}"

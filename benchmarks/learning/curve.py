@@ -7,7 +7,7 @@ import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .figures import FIGURES, FINE_TUNING, PEER_TITLES
+from .figures import FIGURES, PEER_TITLES
 from .records import COMMITTED, Record, read_seeds
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -26,10 +26,10 @@ def plot_seeds(axes: Axes, records: list[Record], label: str, colour: str, width
 
 def draw(name: str, folder: Path) -> Figure:
     ours = read_seeds(folder, name)
-    if not ours:
-        raise click.ClickException(f"{folder} has no record of {name}.")
+    if not ours or not {"pretrain", "finetune"} <= ours[0].get("phases", {}).keys():
+        raise click.ClickException(f"{folder} has no record of {name} that pretrains and then fine-tunes.")
     figure = Figure(figsize=(7, 3), layout="constrained")
-    axes = figure.add_subplot(title=FINE_TUNING[name], xlabel="online steps", ylabel="dev return")
+    axes = figure.add_subplot(title=name.capitalize(), xlabel="online steps", ylabel="dev return")
     plot_seeds(axes, ours, "ginrl", OURS, width=2)
     controls = {f"{name}-scratch": "ginrl from scratch"}
     controls |= {peer: f"d3rlpy's {PEER_TITLES[FIGURES[peer].words[1]]}" for peer in FIGURES[name].peers}
@@ -45,7 +45,7 @@ def draw(name: str, folder: Path) -> Figure:
 
 
 @click.command(help=__doc__)
-@click.argument("name", type=click.Choice(list(FINE_TUNING)))
+@click.argument("name", type=click.Choice(list(FIGURES)), metavar="NAME")
 @click.option("--out", type=click.Path(dir_okay=False, path_type=Path), required=True)
 @click.option("--records", "folder", type=click.Path(exists=True, file_okay=False, path_type=Path), default=COMMITTED)
 def main(name: str, out: Path, folder: Path) -> None:

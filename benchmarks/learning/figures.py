@@ -122,14 +122,6 @@ def fine_tuning(
     return {name: ours, f"{name}-scratch": Figure(task.online("online"), seeds=(0,)), **theirs}
 
 
-def baselines(name: str, task: Task) -> dict[str, Figure]:
-    """Plain cloning of the data, and random play."""
-    return {
-        f"{name}-cloning": Figure(task.offline(*flags("Agent.fake_filter = True")), seeds=(0,)),
-        f"{name}-random": Figure(["collect", "--policy", "random", "--env", task.env, "--episodes", "100"], seeds=(0,)),
-    }
-
-
 def scaled_pendulum(scale: float) -> Figure:
     task = Task("benchmarks/learning/scaled_pendulum.py:ScaledPendulum", data="")
     words = task.online("online", *flags(f"GymTask.kwargs = {{'scale': {scale}}}"))
@@ -189,18 +181,6 @@ def driving_study(arm: str) -> Figure:
 QUICKSTART_ONLINE = ["models/small.gin", "learners/short_budget.gin", "learners/finetune.gin"]
 QUICKSTART_ONLINE += ["tasks/cartpole_no_velocity.gin", *flags("Run.phases = ['finetune']", "Experiment.epochs = 20")]
 
-# The tasks of the fine-tuning tables, with their titles.
-FINE_TUNING = {
-    "hopper": "Hopper",
-    "halfcheetah": "HalfCheetah",
-    "door": "Adroit hand, door",
-    "hopper-no-velocity": "Hopper without velocities",
-    "cartpole-no-velocity": "CartPole without velocities",
-    "cartpole": "CartPole",
-    "pendulum": "Pendulum",
-    "hopper-recorded": "Hopper, on data that it records",
-}
-
 OTHER_CHECKS = {
     **{f"pendulum-scale-{scale}": scaled_pendulum(scale) for scale in (0.001, 1, 1000)},
     "imitation-cartpole": Figure(Task("CartPole-v1", DEMOS + "imitation_cartpole.npz").offline(), 475, seeds=(0,)),
@@ -236,7 +216,6 @@ FIGURES = {
     "quickstart-no-memory": Figure(["train", "quickstart", *NO_MEMORY]),
     "quickstart-no-pretraining": Figure(["train", *QUICKSTART_ONLINE]),
     **fine_tuning("hopper", HOPPER, {"mean_return": 3000}, peers_on(HOPPER)),
-    **baselines("hopper", HOPPER),
     **fine_tuning("halfcheetah", HALFCHEETAH, {"mean_return": 4500}, peers_on(HALFCHEETAH)),
     **fine_tuning("door", DOOR, {"mean_return": 1500, "mean_success": 0.85}, peers_on(DOOR), cpu_minutes=18),
     "hopper-no-velocity-data": Figure(["first-entries", HOPPER_DATA, "--entries", str(HOPPER_POSITIONS)], seeds=(0,)),
@@ -258,9 +237,7 @@ FIGURES = {
     ),
     **fine_tuning("cartpole-no-velocity", CARTPOLE_NO_VELOCITY, {"mean_return": 475}, peers={}),
     **fine_tuning("cartpole", CARTPOLE, {"mean_return": 500}, peers_on(CARTPOLE, algorithms=("cql", "sac")), 475),
-    **baselines("cartpole", CARTPOLE),
     **fine_tuning("pendulum", PENDULUM, {"mean_return": -154}, peers_on(PENDULUM, "--heldout", "100"), -200),
-    **baselines("pendulum", PENDULUM),
     **OTHER_CHECKS,
     # The three steps of scripts/hopper.
     "hopper-medium": Figure(["train", "hopper_medium"], seeds=(0,)),
@@ -293,7 +270,6 @@ FIGURES = {
     "webshop-clone": Figure(["train", "webshop_tiny", *flags("gigpo/Experiment.epochs = 0")], metric="mean_success"),
     "webshop-no-noise": webshop("LanguageAgent.noise_type = None"),
     "webshop-full-noise": webshop("ChannelNoise.fixed_scale = 1.0", "ChannelNoise.warmup_steps = 0"),
-    "webshop-alpha-1": webshop("ChannelNoise.alpha = 1.0"),
     "webshop-smollm": Figure(["train", "webshop_smollm"], lift=0.3, cpu_limit=7200, metric="mean_success", seeds=(0,)),
     "webshop-smollm-clone": Figure(
         ["train", "webshop_smollm_clone", *flags("WebShopTask.catalogue = '{data}/data/webshop'")],

@@ -1,102 +1,96 @@
-"""Prints the fine-tuning tables of docs/results.md from the records, as Markdown."""
+"""Fills in the tables of docs/results.md from the records.
 
-from collections.abc import Iterable
+In a row that opens with a figure's name, it writes each cell whose heading is in `COLUMNS`. The other cells stay, and
+so does the row of a figure that has no record.
+"""
+
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from statistics import mean
 
 import click
 
-from .figures import FIGURES, FINE_TUNING, OTHER_CHECKS
+from .figures import FIGURES
 from .records import COMMITTED, Record, read_seeds
-from .verdicts import deepest_dip, mean_final_score
+from .verdicts import mean_final_score
 
-RUN_COLUMNS = ["pretrained", "selected", "last", "deepest dip", "CPU minutes"]
+PAGE = Path(__file__).parents[2] / "docs/results.md"
 
 
 def number(value: float) -> str:
-    return str(round(value)).replace("-", "−")
+    """Whole from 100 on, and to three digits below."""
+    return (f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}").replace("-", "−")
 
 
-def score(heldout: Record | None, metric: str) -> str:
-    if heldout is None:
-        return ""
-    success = f" ({heldout['mean_success']:.0%})" if "mean_success" in heldout else ""
-    return number(heldout[metric]) + success
+def scores(name: str, heldouts: Iterable[Record | None]) -> str:
+    """The figure's metric on each seed."""
+    return ", ".join(number(heldout[FIGURES[name].metric]) for heldout in heldouts if heldout)
 
 
-def mean_score(records: list[Record], phase: str) -> str:
-    scores = [record["phases"][phase]["heldout"] for record in records]
-    return score({metric: sum(one[metric] for one in scores) / len(scores) for metric in scores[0]}, "mean_return")
+def phases(name: str, folder: Path) -> list[list[Record]]:
+    """Each seed's phases, in order."""
+    return [list(record["phases"].values()) for record in read_seeds(folder, name)] if name in FIGURES else []
 
 
-def run_cells(record: Record, metric: str) -> list[str]:
-    """One seed's part of `RUN_COLUMNS`."""
-    pretrain = record["phases"].get("pretrain", {})
-    finetune = record["phases"].get("finetune", {})
-    return [
-        score(pretrain.get("heldout"), metric),
-        score(finetune.get("heldout"), metric),
-        score(finetune.get("heldout_last"), metric),
-        number(deepest_dip(finetune["dev"])) if finetune else "",
-        f"{record['cpu_seconds'] / 60:.1f}" if "cpu_seconds" in record else "?",  # a resumed run has no time
-    ]
+def data(name: str, folder: Path) -> str:
+    """The dataset's mean return, where the figure is a return too."""
+    returns = [phase["data_return"] for phase in phases(name, folder)[0] if "data_return" in phase]
+    return number(returns[0]) if returns and FIGURES[name].metric == "mean_return" else ""
 
 
-def markdown(header: list[str], rows: Iterable[list[str]]) -> str:
-    lines = [f"| {' | '.join(cells)} |" for cells in (header, *rows)]
-    lines.insert(1, "|---" * len(header) + "|")
+def pretrained(name: str, folder: Path) -> str:
+    """The phase before the last, if it learnt or started from weights that had. A script's phase has neither."""
+    before = [seed[-2] for seed in phases(name, folder) if len(seed) > 1]
+    return scores(name, (phase.get("heldout") for phase in before if phase["updates"] or not phase["env_steps"]))
+
+
+def heldout(name: str, folder: Path) -> str:
+    return scores(name, (seed[-1].get("heldout") for seed in phases(name, folder)))
+
+
+def last(name: str, folder: Path) -> str:
+    return scores(name, (seed[-1].get("heldout_last") for seed in phases(name, folder)))
+
+
+def best_peer(name: str, folder: Path) -> str:
+    peers = [records for peer in FIGURES[name].peers if (records := read_seeds(folder, peer))]
+    return number(max(map(mean_final_score, peers))) if peers else ""
+
+
+def cpu_minutes(name: str, folder: Path) -> str:
+    """The mean over seeds. A run that was resumed has no time."""
+    seconds = [record["cpu_seconds"] for record in read_seeds(folder, name) if "cpu_seconds" in record]
+    return f"{mean(seconds) / 60:.1f}" if seconds else ""
+
+
+COLUMNS: dict[str, Callable[[str, Path], str]] = {
+    "data": data,
+    "pretrained": pretrained,
+    "heldout": heldout,
+    "last": last,
+    "from scratch": lambda name, folder: heldout(f"{name}-scratch", folder),
+    "d3rlpy": best_peer,
+    "CPU minutes": cpu_minutes,
+}
+
+
+def filled(page: str, folder: Path) -> str:
+    lines, headings = [], []
+    for line in page.split("\n"):
+        cells = [cell.strip() for cell in line.split("|")[1:-1]] if line.startswith("|") else []
+        headings = (headings or cells) if cells else []
+        name = cells[0].strip("`") if cells else ""
+        if name in FIGURES and read_seeds(folder, name):
+            pairs = zip(headings, cells, strict=True)
+            cells = [COLUMNS[heading](name, folder) if heading in COLUMNS else cell for heading, cell in pairs]
+            line = "|" + "".join(f" {cell} |" if cell else " |" for cell in cells)
+        lines.append(line)
     return "\n".join(lines)
 
 
-def lifts(found: dict[str, list[Record]]) -> str:
-    """Each task's means over seeds, beside its controls."""
-    rows = []
-    for name, title in FINE_TUNING.items():
-        if name not in found:
-            continue
-        records = found[name]
-        scratch = found.get(f"{name}-scratch")
-        peers = [peer for peer in FIGURES[name].peers if peer in found]
-        best = max(peers, key=lambda peer: mean_final_score(found[peer]), default=None)
-        rows.append(
-            [
-                title,
-                number(records[0]["phases"]["pretrain"]["data_return"]),
-                mean_score(records, "pretrain"),
-                mean_score(records, "finetune"),
-                score(FIGURES[name].mean_targets, "mean_return"),
-                mean_score(scratch, "finetune") if scratch else "",
-                mean_score(found[best], "finetune") if best else "",
-            ]
-        )
-    return markdown(["task", "the data", "pretrained", "fine-tuned", "target", "from scratch", "d3rlpy's best"], rows)
-
-
-def runs(names: Iterable[str], found: dict[str, list[Record]]) -> str:
-    """Every seed of those figures, in order."""
-    rows = []
-    for name in names:
-        if name in found:
-            seeds = [run_cells(record, FIGURES[name].metric) for record in found[name]]
-            rows.append([f"`{name}`", *(", ".join(filter(None, column)) for column in zip(*seeds, strict=True))])
-    return markdown(["name", *RUN_COLUMNS], rows)
-
-
-def with_controls(name: str) -> list[str]:
-    names = [name, f"{name}-no-memory", f"{name}-cloning", f"{name}-scratch", *FIGURES[name].peers]
-    return [name for name in names if name in FIGURES]
-
-
 @click.command(help=__doc__)
-@click.option("--records", "folder", type=click.Path(exists=True, file_okay=False, path_type=Path), default=COMMITTED)
-def main(folder: Path) -> None:
-    fine_tuning = [name for task in FINE_TUNING for name in with_controls(task)]
-    names = [*fine_tuning, *OTHER_CHECKS]
-    found = {name: records for name in names if (records := read_seeds(folder, name))}
-    click.echo("\n\n".join([lifts(found), runs(fine_tuning, found), runs(OTHER_CHECKS, found)]))
-    for name in names:
-        seeds = len(FIGURES[name].seeds)
-        if len(found.get(name, [])) < seeds:
-            click.echo(f"{name} has records for {len(found.get(name, []))} of its {seeds} seeds.", err=True)
+def main() -> None:
+    PAGE.write_text(filled(PAGE.read_text(encoding="utf-8"), COMMITTED), encoding="utf-8")
 
 
 if __name__ == "__main__":
