@@ -29,7 +29,7 @@ from ..runtime.console import messages
 from ..runtime.distributed import DistributedRuntime
 from ..storage.folder import RunFolder
 from ..storage.weights import load_weights, network_shapes, same_units
-from .video import record_video
+from .video import draw_without_display, record_video
 
 EPISODES_IN_MEMORY = 256  # how many `collect` plays before it writes them
 
@@ -116,6 +116,8 @@ def evaluate(
     video: Path | None = None,
 ) -> dict[str, Any]:
     """Scores a run's checkpoint. It acts greedily if asked to, or as its config says. Writes nothing into the run."""
+    if video:
+        draw_without_display()
     with _stored_player(run, request, checkpoint) as player:
         experiment = player.experiment
         task = experiment.require_task("score in")
