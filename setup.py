@@ -38,6 +38,8 @@ setup(
         "jinja2>=3.1.6",  # transformers renders no chat template with an earlier one
         "matplotlib>=3.9",
         "numpy>=2.0.2",
+        "pillow>=10",
+        "psutil>=5.9",
         "pyarrow>=21",  # earlier versions have an extension type that unpickles what a file holds
         "pydantic>=2.7",
         "safetensors>=0.8",
@@ -46,6 +48,7 @@ setup(
         "torch>=2.11",
         "tqdm>=4.66",
         "wandb>=0.30",  # the first with login(prompt=...)
+        "wandb-workspaces>=0.4.14",
     ],
     extras_require={
         "driving": ["metadrive-simulator==0.4.3; python_version < '3.12'"],
@@ -69,7 +72,6 @@ setup(
         "dev": [
             "build",
             "hypothesis",
-            "psutil",
             "pyright",
             "pytest",
             "pytest-xdist",

@@ -258,6 +258,16 @@ def report(runs: tuple[str, ...], out: Path | None, figures: Path | None, metric
 
 
 @cli.command()
+@click.option("--project", default="ginrl", show_default=True)
+@click.option("--entity", help="The user or team. Default: that of whoever is logged in.")
+def dashboard(project: str, entity: str | None) -> None:
+    """Save a view in a wandb project, with sections for score, training, critic and time, and seeds grouped."""
+    from .metrics.dashboard import save_dashboard
+
+    click.echo(f"The dashboard is at {save_dashboard(project, entity)}")
+
+
+@cli.command()
 @click.argument("run")
 @click.option("--out", type=PATH, required=True, metavar="F.onnx")
 @click.option("--checkpoint", help="PHASE, [PHASE/]best, [PHASE/]last or [PHASE/]epoch-N. Default: the selected one.")

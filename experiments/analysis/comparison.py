@@ -8,6 +8,7 @@ from typing import Any
 
 from ...data import UserError
 from ..metrics.normalized import NORMALIZED
+from ..runtime.privacy import without_home
 from ..storage.checkpoints import epoch_of
 from .across_tasks import across_tasks, task_names
 from .fairness import unfairness
@@ -37,7 +38,7 @@ def _metrics(runs: Sequence[Result], wanted: Sequence[str]) -> list[str]:
 def _summary(arm: Arm, metrics: Sequence[str]) -> dict[str, Any]:
     """One arm's entry in the result."""
     runs = list(arm.runs.values())
-    result = {"base": arm.base, "seeds": list(arm.runs), "runs": [str(run.path) for run in runs]}
+    result = {"base": arm.base, "seeds": list(arm.runs), "runs": [without_home(str(run.path)) for run in runs]}
     result |= {"task": arm.task, "method": arm.method} if arm.task else {}
     result["selected_epochs"] = [epoch_of(Path(run.phase["checkpoint"]).name) for run in runs]
     for checkpoint, key in CHECKPOINTS.items():

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 
+from ..runtime.privacy import shareable, shareable_folder
+
 MOST_SETTINGS = 3  # in a name that is worked out from the differences between runs
 
 
@@ -28,14 +30,14 @@ def plain(text: str) -> str:
 
 def environment_name(text: str) -> str:
     """An environment's id, without the module or file that defines it."""
-    return plain(text).rpartition(":")[2]
+    return shareable(plain(text).rpartition(":")[2])
 
 
 def folder_name(path: PurePath, seed: int) -> tuple[str, bool]:
     """A run's folder without its seed, and whether ginrl named it. Such a name loses its digest too."""
     if default := re.fullmatch(rf"(.+)-[0-9a-f]{{6}}-seed{seed}", path.name):
         return default[1], True
-    return re.sub(rf"(^|[-_]|[-_]?seed[-_]?){seed}$", "", path.name) or path.parent.name, False
+    return re.sub(rf"(^|[-_]|[-_]?seed[-_]?){seed}$", "", shareable_folder(path.name)) or path.parent.name, False
 
 
 def differing(arms: Sequence[Mapping[str, str]]) -> list[dict[str, str]]:

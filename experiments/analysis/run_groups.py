@@ -14,6 +14,7 @@ from ...data.markers import Marker
 from .. import experiment, run_settings  # noqa: F401  (they register the configurables whose markers are read)
 from ..config.markers import Markers, marked
 from ..runtime.files import to_json
+from ..runtime.privacy import shareable, shareable_folder
 from ..storage.folder import RunFolder
 from ..storage.provenance import fixed_settings, recorded_markers
 from ..storage.study import StudyFolder, Varied
@@ -49,6 +50,11 @@ class Result:
     def phase(self) -> dict[str, Any]:
         """The summary of the last phase. It is empty until that has ended."""
         return self.phases.get(self.record["phases"][-1], {})
+
+    @property
+    def place(self) -> str:
+        """Its folder, as a page for others may show it."""
+        return f"{shareable(str(self.path.parent))}/{shareable_folder(self.path.name)}"
 
     @property
     def seed(self) -> int:
@@ -200,7 +206,7 @@ def _names(runs: Sequence[Result]) -> list[str]:
         for place, settings in zip(places, naming.differing(_described([runs[i] for i in places])), strict=True):
             if settings:
                 result[place] = f"{name}, {naming.label(settings)}" if needs_folder else naming.label(settings)
-    return naming.numbered(result)
+    return naming.numbered(shareable(result))
 
 
 def _described(runs: Sequence[Result]) -> list[dict[str, str]]:
@@ -212,7 +218,7 @@ def _described(runs: Sequence[Result]) -> list[dict[str, str]]:
         if other_data:
             settings["data"] = "+".join(Path(path).name for path in run.record["data"]) or "None"
         if other_weights:
-            settings["init"] = Path(run.record["settings"].get("Run.init") or "None").name
+            settings["init"] = shareable_folder(Path(run.record["settings"].get("Run.init") or "None").name)
     return described
 
 
@@ -234,7 +240,7 @@ def _find_methods(arms: Sequence[Arm]) -> None:
     if ambiguous or len(groups) == len(arms):
         return
     names = [_method_name(group) for group in groups]
-    for group, name in zip(groups, naming.numbered(names), strict=True):
+    for group, name in zip(groups, naming.numbered(shareable(names)), strict=True):
         for arm in group:
             arm.task = arm.first.task
             arm.method = name

@@ -9,6 +9,7 @@ from typing import Any
 
 from ...data import UserError
 from ..runtime.console import aligned
+from ..runtime.files import write_output
 
 Figure = dict[str, Any]  # an estimate: its 'mean', and the 'low' and 'high' of its interval
 Rows = list[Sequence[str]]
@@ -109,8 +110,7 @@ def write_files(comparison: dict[str, Any], csv_file: Path | None, latex_file: P
             raise UserError(f"{flag} must name a file that ends in {suffix}, not {path}.")
     for path, _, _, convert, encoding in formats:
         if path:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(convert(comparison).encode(encoding, errors="backslashreplace"))
+            write_output(path, convert(comparison).encode(encoding, errors="backslashreplace"))
 
 
 def to_csv(comparison: dict[str, Any]) -> str:

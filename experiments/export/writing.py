@@ -7,10 +7,10 @@ from typing import Any
 
 from ...agent.learner import Learner
 from ...data import Spaces, UserError
-from ...data.storage.writer import sync
 from ...encoders import TformerTrajEncoder
 from ..loading.acting import load_learner
 from ..loading.request import PathLike
+from ..runtime.files import write_output
 from ..storage.folder import RunFolder
 from .check import Check
 from .conversion import PROBES, convert
@@ -32,15 +32,7 @@ def export_policy(run: PathLike, out: PathLike, checkpoint: str | None = None) -
     learner, spaces = load_learner(run, f"{phase}/{stored.path.name}")
     name = stored.path.relative_to(folder.path).as_posix()
     model, facts = checked_model(learner, spaces, {"checkpoint": name})
-
-    draft = out.with_name(f".{out.name}.draft")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        draft.write_bytes(model)
-        sync(draft)
-        draft.replace(out)
-    finally:
-        draft.unlink(missing_ok=True)
+    write_output(out, model)
     return {"out": str(out), "checkpoint": name, **facts}
 
 

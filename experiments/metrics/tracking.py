@@ -5,16 +5,20 @@ A record is a flat dict of metrics, and always has `phase`, `epoch`, `env_steps`
 
 import logging
 import os
+import re
 from abc import ABC, abstractmethod
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from ...data.errors import Terminated, import_extra
 from ..runtime.files import append, to_json
+from ..runtime.privacy import shareable, shareable_folder
+from .panels import axis_of
 
 MetricsRecord = dict[str, Any]
-# wandb plots these against environment steps. All else is plotted against updates, which offline phases have too.
-BY_ENV_STEPS = ("train/*", "recent/*", "scenarios/*")
+# By default wandb uploads the command line, the program's paths, the git remote and all that is printed.
+PRIVATE: dict[str, Any] = {"x_disable_meta": True, "disable_git": True, "console": "off"}
 UPLOAD_SECONDS = 120.0  # that wandb gets at the end of a run, while the folder is still locked
 
 
@@ -64,7 +68,7 @@ class JsonLines(Tracker):
 class Wandb(Tracker):
     """Logs all phases and resumes as one wandb run, whose step is the record's line in metrics.jsonl.
 
-    Without a login or a network it logs offline, with a warning.
+    Without a login or a network, or if wandb refuses the run, it logs offline, with a warning.
     """
 
     def __init__(
@@ -72,34 +76,35 @@ class Wandb(Tracker):
     ) -> None:
         import wandb
 
-        offline = os.environ.get("WANDB_MODE") in ("offline", "dryrun", "disabled")
-        obstacle = None
-        try:
-            # `login` says False while the calling program has a wandb run of its own.
-            if not offline and wandb.run is None and not wandb.login(prompt=False):
-                obstacle = "you are not logged in"
-        except (wandb.Error, OSError) as error:
-            obstacle = str(error)
-        if obstacle:
-            advice = "wandb logs offline: %s. To upload later, run: wandb login && wandb sync %s"
-            logging.getLogger("ginrl").warning(advice, obstacle, folder / "wandb" / "offline-run-*")
-        self._run = wandb.init(
+        name = shareable_folder(folder.name)
+        group = group or shareable_folder(os.environ.get("WANDB_RUN_GROUP") or re.sub(r"-seed\d+$", "", folder.name))
+        limit = {} if "WANDB_FINISH_TIMEOUT" in os.environ else {"finish_timeout": UPLOAD_SECONDS}
+        start = partial(
+            wandb.init,
             entity,
             project,
             dir=folder,
-            id=run_id,
-            name=folder.name,
+            name=name,
             group=group,
-            config=settings,
+            config=shareable(settings),
             allow_val_change=True,
-            mode="offline" if obstacle else None,
-            resume=None if offline or obstacle else "allow",
             reinit="create_new",
-            settings=None if "WANDB_FINISH_TIMEOUT" in os.environ else wandb.Settings(finish_timeout=UPLOAD_SECONDS),
+            settings=PRIVATE | limit,
         )
-        self._run.define_metric("*", step_metric="updates")
-        for names in BY_ENV_STEPS:
-            self._run.define_metric(names, step_metric="env_steps")
+        try:
+            if os.environ.get("WANDB_MODE") in ("offline", "dryrun", "disabled"):
+                self._run = start(id=run_id)
+            elif wandb.run or wandb.login(prompt=False):  # `login` says False while the caller has a run of its own
+                # A refused id stays in use in this process, and that of a deleted run can never be uploaded to again.
+                online_id, run_id = run_id, f"{run_id}-offline"
+                self._run = start(id=online_id, resume="allow")
+            else:
+                raise wandb.Error("you are not logged in")
+        except (wandb.Error, OSError) as error:
+            advice = "wandb logs offline: %s. To upload later, run: wandb login && wandb sync %s"
+            logging.getLogger("ginrl").warning(advice, error, folder / "wandb" / "offline-run-*")
+            self._run = start(id=run_id, mode="offline")
+        self._with_axis = {"phase", "env_steps", "updates"}
         self._line = 0
         self._uploaded = self._run.step if self._run.resumed else 0
 
@@ -107,6 +112,10 @@ class Wandb(Tracker):
         self._line = records
 
     def log(self, record: MetricsRecord) -> None:
+        # By name, since wandb picks at random among the patterns that match, such as '*' and 'train/*'.
+        for name in sorted(record.keys() - self._with_axis):
+            self._run.define_metric(name, step_metric=axis_of(name))
+        self._with_axis.update(record)
         if self._line >= self._uploaded:  # wandb refuses a step that it already has
             self._run.log(record, step=self._line, commit=True)
         self._line += 1

@@ -22,6 +22,9 @@ class Terminal(logging.Handler):
     """Prints messages above any progress bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
+        logger = logging.getLogger("ginrl")
+        if logger.propagate and logger.root.handlers:  # added since the start, as by an environment that logs
+            return
         with suppress(OSError):  # the terminal was closed, and log.txt still gets the message
             tqdm.write(("Warning: " if record.levelno >= logging.WARNING else "") + self.format(record), sys.stderr)
 

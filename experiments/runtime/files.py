@@ -14,12 +14,12 @@ from ...data.storage.writer import sync
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(path: Path, then: str = "resume the run") -> Iterator[None]:
     """Turns an error while writing that path into a UserError."""
     try:
         yield
     except OSError as error:
-        raise UserError(f"Cannot write {path}: {error}. Check the free disk space, then resume the run.") from error
+        raise UserError(f"Cannot write {path}: {error}. Check the free disk space, then {then}.") from error
 
 
 def write_atomically(path: Path, text: str) -> None:
@@ -30,6 +30,19 @@ def write_atomically(path: Path, text: str) -> None:
         sync(draft)
         draft.replace(path)
         sync(path.parent)
+
+
+def write_output(path: Path, content: bytes) -> None:
+    """Writes a file that a command was asked for, whole or not at all, and makes its folder."""
+    draft = path.with_name(f".{path.name}.draft")
+    with writing(path, "repeat the command"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_bytes(content)
+            sync(draft)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def append(path: Path, text: str) -> None:

@@ -3,8 +3,11 @@ import re
 import shutil
 import socket
 import struct
+import threading
 from contextlib import suppress
-from pathlib import Path
+from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
@@ -13,6 +16,7 @@ from wandb.proto.wandb_internal_pb2 import Record
 
 from ginrl.data.errors import Terminated, UserError
 from ginrl.experiments.metrics.logger import MetricsLogger, Progress
+from ginrl.experiments.metrics.panels import PANELS
 from ginrl.experiments.metrics.tracking import Wandb
 from ginrl.experiments.training.phase import Phase
 
@@ -50,7 +54,7 @@ def test_an_offline_wandb_run_holds_the_metrics_and_the_settings(tmp_path):
     assert as_dict(start.config.update).items() > {"Agent.gamma": 0.75, "Agent.tau": 0.003}.items()
 
 
-def test_one_wandb_run_spans_phases_and_resumes_with_axes_and_summaries(tmp_path, monkeypatch):
+def test_one_wandb_run_spans_phases_and_resumes_with_summaries(tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_RUN_ID", "fromasweep")
     run(tmp_path, *PHASES, "Experiment.log_to_wandb = True", "Experiment.score_heldout = False")
     monkeypatch.delenv("WANDB_RUN_ID")
@@ -63,8 +67,6 @@ def test_one_wandb_run_spans_phases_and_resumes_with_axes_and_summaries(tmp_path
     assert [record.run.run_id for record in found if record.HasField("run")] == ["fromasweep"] * 2
     steps = [record.history.step.num for record in found if record.HasField("history")]
     assert steps == list(range(len(records(tmp_path)))) and len(steps) > before
-    axes = {record.metric.glob_name: record.metric.step_metric for record in found if record.metric.glob_name}
-    assert axes == {"*": "updates", "train/*": "env_steps", "recent/*": "env_steps", "scenarios/*": "env_steps"}
     summary = as_dict(item for record in found for item in record.summary.update)
     assert summary["first/dev/mean_return"] == phases["first"]["dev"]["mean_return"]
     assert summary["final/heldout/mean_return"] == phases["second"]["heldout"]["mean_return"]
@@ -115,18 +117,86 @@ def test_without_a_login_wandb_logs_offline_and_says_how_to_sync(tmp_path):
     assert sum(record.HasField("history") for record in wandb_records(folder)) == len(records(folder))
 
 
-@pytest.mark.parametrize("learner, train", [("Agent", run), ("PPO", run_ppo)])
-def test_the_documented_dashboard_names_what_wandb_gets(tmp_path, learner, train):
-    train(tmp_path, "Experiment.log_to_wandb = True")
-    found = list(wandb_records(tmp_path))
-    logged = {name for record in found for name in as_dict(record.history.item)}
-    axes = {record.metric.glob_name: record.metric.step_metric for record in found if record.metric.glob_name}
-    page = (Path(__file__).parents[2] / "docs/tracking.md").read_text()
-    panels = re.findall(r"^\| [\w ]+ \| `(\w+)` \| (`.*?`) \| (.*?) \|", page, re.MULTILINE)
-    lines = [(x, y) for x, ys, who in panels if who == "any" or learner in who for y in re.findall("`(.*?)`", ys)]
-    assert len(lines) > 12 and {who for *_, who in panels} == {"any", "Agent", "PPO", "Agent, PPO"}
-    for x, y in lines:
-        assert y in logged and x == axes.get(y.partition("/")[0] + "/*", axes["*"]), y
+def test_the_panels_name_what_wandb_gets_and_each_metric_has_one_axis(tmp_path):
+    found = []
+    for train in (run, run_ppo):
+        train(tmp_path / train.__name__, "Experiment.log_to_wandb = True")
+        found += wandb_records(tmp_path / train.__name__)
+    logged = {name for record in found for name in as_dict(record.history.item) if "/" in name}
+    defined = [record.metric for record in found if record.HasField("metric")]
+    axes = {metric.name: metric.step_metric for metric in defined}
+    assert not any(metric.glob_name for metric in defined) and axes.keys() >= logged
+    assert (axes["recent/mean_return"], axes["dev/mean_return"]) == ("env_steps", "updates")
+    drawn = {name: panel.x for panel in PANELS for name in panel.metrics if "success" not in name}
+    assert drawn.items() <= axes.items()
+
+
+@pytest.fixture
+def server(tmp_path):
+    """A stand-in for wandb's GraphQL service, which saves views and refuses runs. `call` runs Python against it."""
+    views = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            request = json.loads(body) if self.path == "/graphql" else {"query": ""}
+            status, reply = 200, {"data": {"viewer": {"id": "1", "entity": "lab"}}}
+            if "upsertBucket" in request["query"]:
+                status, reply = 400, {"errors": [{"message": "the run was deleted"}]}
+            elif "upsertView" in request["query"] and request["variables"]["projectName"] == "absent":
+                status, reply = 404, {"errors": [{"message": "project not found"}]}
+            elif "upsertView" in request["query"]:
+                views.append(request["variables"])
+                reply = {"data": {"upsertView": {"view": {"id": "2", "name": views[-1]["name"]}}}}
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(json.dumps(reply).encode())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as stand_in:
+        threading.Thread(target=stand_in.serve_forever, daemon=True).start()
+        online = {"WANDB_MODE": "online", "WANDB_API_KEY": "0" * 40, "HOME": str(tmp_path)}
+        url = f"http://127.0.0.1:{stand_in.server_port}"
+        yield SimpleNamespace(call=partial(python, WANDB_BASE_URL=url, **online), views=views)
+        stand_in.shutdown()
+
+
+ONE_RECORD = """
+import pathlib, sys
+from ginrl.experiments.metrics.tracking import Wandb
+with Wandb(pathlib.Path(sys.argv[1]), "abc", {}, "toys", None, None) as tracker:
+    tracker.log({"updates": 1, "learn/loss": 2.0})
+"""
+
+
+def test_a_run_that_wandb_refuses_is_logged_offline(server, tmp_path):
+    result = server.call("-c", ONE_RECORD, tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert re.search("wandb logs offline: .*the run was deleted", result.stderr)
+    (row,) = [as_dict(record.history.item) for record in wandb_records(tmp_path) if record.HasField("history")]
+    assert row["learn/loss"] == 2
+
+
+def test_the_dashboard_is_saved_with_its_sections_axes_and_grouping(server):
+    result = server.call("-m", "ginrl.experiments", "dashboard", "--project", "toys")
+    assert result.returncode == 0 and "/lab/toys?nw=" in result.stdout, result.stderr
+    (view,) = server.views
+    spec = json.loads(view["spec"])["section"]
+    sections = {each["name"]: each["panels"] for each in spec["panelBankConfig"]["sections"]}
+    assert list(sections) == ["Score", "Training", "Critic", "Time"]
+    assert spec["runSets"][0]["grouping"] == [{"section": "run", "name": "group"}]
+    panels = [panel["config"] for each in sections.values() for panel in each]
+    assert [(each["xAxis"], *each["metrics"]) for each in panels if "metrics" in each] == [
+        (panel.x, *panel.metrics) for panel in PANELS
+    ]
+
+    refused = server.call("-m", "ginrl.experiments", "dashboard", "--project", "absent")
+    assert refused.returncode == 2 and re.search("project 'absent': .*project not found", refused.stderr)
+
+
+def test_the_seeds_of_a_method_share_a_group_unasked(tmp_path):
+    run(folder := tmp_path / "online-12ab34-seed7", "Experiment.log_to_wandb = True", "Experiment.epochs = 0")
+    start = next(record.run for record in wandb_records(folder) if record.HasField("run"))
+    assert (start.display_name, start.run_group) == (folder.name, "online-12ab34")
 
 
 @pytest.mark.parametrize("learner, train", [("Agent", run), ("PPO", run_ppo)])

@@ -15,6 +15,8 @@ from matplotlib.figure import Figure
 
 from ....data import UserError
 from ...metrics.normalized import NORMALIZED, RETURN
+from ...runtime.files import write_output
+from ...runtime.privacy import shareable
 from ..across_tasks import across_tasks
 from ..intervals import interval
 from ..naming import numbered
@@ -59,7 +61,9 @@ def differences(arms: Sequence[Arm]) -> tuple[dict[str, list[str]], dict[str, li
 def _facts(run: Result) -> dict[str, str]:
     """A run's settings, versions and inputs, as text."""
     record = run.record
-    facts = record["settings"] | {f"version of {name}": version for name, version in record["versions"].items()}
+    facts = shareable(record["settings"]) | {
+        f"version of {name}": version for name, version in record["versions"].items()
+    }
     facts |= {name: record.get(name) for name in ("git_commit", "device", "ranks", "task_files")}
     facts |= {"digest of the --init weights": (run.init or "none")[:12], "resumes": len(record["resumes"])}
     facts["digests of the data"] = sorted(digest[:12] for digest in record["data"].values())
@@ -147,12 +151,11 @@ def _read_curves(arms: Sequence[Arm]) -> list[plots.ArmCurves]:
 
 
 def _write_pdfs(shown: Sequence[Plot], folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
     stems = [re.sub(r"\W+", "-", plot.description).strip("-")[-60:] for plot in shown]
     for plot, stem in zip(shown, numbered(stems), strict=True):
         if plot.legend:
             plots.add_legend(plot.figure, plot.legend)
-        (folder / f"{stem}.pdf").write_bytes(plots.to_pdf(plot.figure))
+        write_output(folder / f"{stem}.pdf", plots.to_pdf(plot.figure))
 
 
 def write_report(
@@ -190,5 +193,4 @@ def write_report(
         images=images,
         differences=differences(arms),
     )
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(page, encoding="utf-8", errors="backslashreplace")
+    write_output(out, page.encode(errors="backslashreplace"))
