@@ -33,6 +33,7 @@ def main(parts: tuple[str, ...], repeats: int | None) -> None:
         os.environ["ACCELERATE_USE_CPU"] = "true"
     elif len(parts) > 1 or not torch.cuda.is_available():
         raise click.UsageError("'gpu' runs on its own, and needs a CUDA device.")
+    os.environ["KINETO_LOG_LEVEL"] = "6"  # keeps the profiler's notices out of the tables
     torch.set_num_threads(1)
     torch.manual_seed(0)
     if "gpu" in parts:
