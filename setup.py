@@ -21,7 +21,7 @@ setup(
     ],
     package_dir={f"ginrl.{folder}": folder for folder in FOLDERS},
     package_data={
-        "ginrl.gin_configs": ["*.gin", "*/*.gin", "v1/*.gin", "v1/*/*.gin"],
+        "ginrl.gin_configs": ["*.gin", "*/*.gin"],
         "ginrl.envs.pokemon": ["*.js", "*.json"],
         "ginrl.experiments.analysis.report": ["*.html"],
     },

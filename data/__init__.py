@@ -1,6 +1,5 @@
 """Experience: its types, the datasets that hold it and the readers that load it. Never imports torch."""
 
-from . import moved as moved  # keeps released module paths importable
 from .batch import Batch, Timesteps, Window
 from .dataset import Dataset, Storage
 from .datasets.fixed import FixedDataset

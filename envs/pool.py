@@ -25,7 +25,6 @@ from .task import Task
 
 # A gin binding for a worker to apply: its configurable's full name, its line of gin, and the modules that line needs.
 WorkerBinding = tuple[str, str, tuple[str, ...]]
-Binding = WorkerBinding  # its name in version 0.1.0
 
 
 class Pool(Protocol):
@@ -144,7 +143,8 @@ class AsyncPool:
             ) from error
         path = [os.path.abspath(folder) for folder in sys.path]
         # Two messages, since the worker needs the import path before it can unpickle the task.
-        self._startup_messages = [pickle.dumps((path, list(bindings), gin.current_scope())), task_message]
+        finders = [finder for finder in sys.meta_path if getattr(finder, "for_workers", False)]
+        self._startup_messages = [pickle.dumps((path, finders, list(bindings), gin.current_scope())), task_message]
         # The file has no name, so nothing is left behind, however the run ends.
         self._memory = tempfile.TemporaryFile(dir="/dev/shm" if os.path.isdir("/dev/shm") else None)  # noqa: SIM115
         self._memory.truncate(observation_bytes(spaces, slots) + slots)

@@ -48,7 +48,7 @@ def _bind_lazily(bindings: list[WorkerBinding]) -> None:
 def main(socket: int, memory: int) -> None:
     """Answers commands until the main process closes the socket."""
     connection = Connection(socket)
-    sys.path[:], bindings, scope = connection.recv()
+    sys.path[:], sys.meta_path[:0], bindings, scope = connection.recv()
     task, split, script, spaces, slots = connection.recv()
     _bind_lazily(bindings)
     shared = mmap.mmap(memory, 0)

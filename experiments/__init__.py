@@ -3,8 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ..data import moved as moved  # keeps released module paths importable
-
 if TYPE_CHECKING:
     from .experiment import Experiment
     from .loading.acting import load_policy

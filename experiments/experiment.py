@@ -120,7 +120,7 @@ class Experiment(Settings):
 
     def storage(self, spaces: Spaces, buffer: Path, scratch: Path, writes: bool, cache: dict[Any, Any]) -> Storage:
         """What the dataset is opened with."""
-        may_delete = self.has_replay_buffer_rights and self.has_dset_edit_rights
+        may_delete = self.has_replay_buffer_rights
         compress = self.save_trajs_as == "npz-compressed"
         hold_out = self.task is None  # without an environment, dev and heldout are parts of the data
         storage = Storage(spaces, buffer, scratch, self.dset_max_size, may_delete, compress, writes, hold_out, cache)

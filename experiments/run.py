@@ -16,8 +16,7 @@ from ..data import UserError
 from ..encoders.attention import choose_backend
 from .config import Config
 from .experiment import Experiment, experiment_of
-from .loading.planning import RunPlan, plan_run
-from .loading.request import ConfigRequest, PathLike
+from .loading.request import ConfigRequest, PathLike, RunPlan
 from .metrics.tracking import JsonLines, TensorBoard, Tracker, Wandb, scores_of
 from .run_settings import Run
 from .runtime.console import messages
@@ -25,7 +24,7 @@ from .runtime.distributed import RANK_TIMEOUT, DistributedRuntime
 from .runtime.files import writing
 from .runtime.memory import naming_memory_settings
 from .runtime.signals import terminable
-from .storage import kept_files
+from .storage import kept_files, upgrade
 from .storage.folder import RunFolder
 from .storage.provenance import record_start
 from .storage.weights import load_weights
@@ -118,10 +117,9 @@ def _trackers(run: Run, folder: RunFolder) -> Iterator[Tracker]:
 
 def check(request: ConfigRequest, path: PathLike | None = None) -> tuple[str, list[str]]:
     """Builds and tries every phase, and returns the full config and a line about each phase. Writes nothing."""
-    plan = plan_run(request, path)
+    plan = request.plan(path)
     config = plan.config
     with messages(), started(config) as (run, runtime), tempfile.TemporaryDirectory() as scratch:
-        plan.announce_config_set()
         context = RunContext(RunFolder(scratch), runtime, run.seed, config.for_workers())
         if path is not None:
             context.folder.buffer = RunFolder(path).buffer  # which may be all the data there is
@@ -161,7 +159,7 @@ def opened(
 
     `initialise` loads the first weights in place of `Run.init`.
     """
-    plan = plan_run(request, path)
+    plan = request.plan(path)
     config = plan.config
     bound = list(config.flat())  # before anything is built, this holds no defaults
     with started(config) as (run, runtime), ExitStack() as stack:
@@ -169,7 +167,6 @@ def opened(
         if runtime.writes:
             stack.enter_context(folder.claim())
         stack.enter_context(messages(folder.log if runtime.writes else None, quiet=not runtime.writes))
-        plan.announce_config_set()
         _require_one_folder(folder, runtime)
 
         context = RunContext(folder, runtime, run.seed, config.for_workers())
@@ -223,6 +220,10 @@ def _record(plan: RunPlan, run: Run, context: RunContext, findings: Findings, fi
     folder = context.folder
     resumes = folder.begun
     log.info("%s %s", "Resuming" if resumes else "Starting", folder.path)
+    if resumes and (changes := upgrade.changes(folder.record())):
+        log.warning(
+            "An earlier version began this run. From here on it trains differently:\n  %s", "\n  ".join(changes)
+        )
     if run.init_folder and not resumes:
         folder.inherit_scenario_files(run.init_folder)
     origin = {
@@ -231,7 +232,6 @@ def _record(plan: RunPlan, run: Run, context: RunContext, findings: Findings, fi
         "init": None if resumes else run.init_digest(),
         "task_files": sorted(findings.task_files),
         "reference_returns": findings.references,  # so that `evaluate` does not need the data
-        "config_set": plan.request.config_set,
         "kept_files": {name: file.file_name for name, file in files.items()},
     }
     if not resumes:

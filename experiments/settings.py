@@ -112,12 +112,10 @@ class Settings:
     """Epochs between forced resets. The unfinished episodes are stored as they are."""
     script: str | None = None
     """Collects with 'random' or one of the task's scripted policies, into the protected part of the buffer."""
-    sample_actions: SelectionSetting[bool | None] = None
-    """Whether actions are sampled or greedy. None samples when collecting, and is greedy when scoring."""
     sample_actions_train: SelectionSetting[bool | None] = None
-    """Overrides `sample_actions` when collecting."""
+    """Whether actions are sampled or greedy when collecting. None samples. `sample_actions` binds this and the next."""
     sample_actions_val: SelectionSetting[bool | None] = None
-    """Overrides `sample_actions` when scoring."""
+    """The same when scoring. None is greedy."""
 
     # The replay buffer
 
@@ -125,8 +123,6 @@ class Settings:
     """Trajectories in the buffer, not counting the protected ones. The oldest are dropped first."""
     has_replay_buffer_rights: bool = True
     """If False, dropped trajectories stay on disk."""
-    has_dset_edit_rights: bool = True
-    """The same, under AMAGO's other name for it. Files are deleted only if both are True."""
     traj_save_len: PositiveInt | None = None
     """Stores long episodes in pieces of this many steps. With None, an episode is stored only once it ends."""
     stagger_traj_file_lengths: bool = True
@@ -234,11 +230,7 @@ class Settings:
     def greedy(self, training: bool) -> bool:
         """Whether to take the likeliest action, when collecting for training or else when scoring."""
         sample = self.sample_actions_train if training else self.sample_actions_val
-        if sample is None:
-            sample = self.sample_actions
-        if sample is None:
-            sample = training
-        return not sample
+        return not (training if sample is None else sample)
 
 
 def _divide_rounding_up(amount: int, size: int) -> int:

@@ -18,7 +18,7 @@ class Metadata(BaseModel):
     scenario: int | None
     episode: int | None
     agent: str | None
-    task: str | None = None  # version 0.1.0 neither wrote nor reads it
+    task: str | None = None
     # Kept from a converted source, so that the file fits an environment as the original would. See Record.
     encoded: bool = False
     action_range: tuple[float | list[float], float | list[float]] | None = None

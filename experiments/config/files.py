@@ -2,15 +2,20 @@
 
 import os
 from collections.abc import Iterator
+from importlib import resources
 from pathlib import Path
 
 from ...data.errors import UserError
-from .sets import CURRENT_SET, folders_beside, folders_of, shipped_folder, split_set
+from ..storage import upgrade
 from .statements import Include, Statement, clip, suggest
 from .syntax import parse
 
 MAX_CHARACTERS = 250_000  # of one config with all that it includes
 MAX_INCLUDE_DEPTH = 16
+
+
+def shipped_folder() -> Path:
+    return Path(str(resources.files("ginrl.gin_configs"))).resolve()
 
 
 def shipped() -> dict[str, str]:
@@ -22,14 +27,13 @@ def shipped() -> dict[str, str]:
     return described
 
 
-def find_config(config: str | os.PathLike[str], config_set: int = CURRENT_SET) -> Path:
+def find_config(config: str | os.PathLike[str]) -> Path:
     """The file that a path or a shipped name stands for."""
     name = os.fspath(config)
-    named, plain_name = split_set(name)
-    folders = folders_of(named or config_set)
-    candidates = [folder / f"{plain_name}{suffix}" for folder in folders for suffix in ("", ".gin")]
-    path = _first_file([Path(name), *candidates])
+    path = _first_file([Path(name), shipped_folder() / name, shipped_folder() / f"{name}.gin"])
     if path is None:
+        if step := upgrade.file_step(name):
+            raise UserError(step)
         if os.path.isdir(name):
             raise UserError(f"{name} is a folder. Name a gin file in it.")
         near = suggest(name, [*shipped(), *map(str, _gin_files(Path(name).parent))])
@@ -37,14 +41,14 @@ def find_config(config: str | os.PathLike[str], config_set: int = CURRENT_SET) -
     return path
 
 
-def read_config(path: Path, config_set: int = CURRENT_SET) -> list[Statement]:
+def read_config(path: Path) -> list[Statement]:
     """The file's statements, with each include replaced by the statements of the file that it names."""
-    return list(_Reader().file(path, (), config_set))
+    return list(_Reader().file(path, ()))
 
 
-def read_binding(text: str, config_set: int = CURRENT_SET) -> list[Statement]:
+def read_binding(text: str) -> list[Statement]:
     """The statements of one -b flag."""
-    return list(_Reader().text(text, f"-b '{clip(text)}'", (), config_set))
+    return list(_Reader().text(text, f"-b '{clip(text)}'", ()))
 
 
 class _Reader:
@@ -56,7 +60,7 @@ class _Reader:
     def __init__(self) -> None:
         self.characters_left = MAX_CHARACTERS
 
-    def file(self, path: Path, chain: tuple[Path, ...], config_set: int) -> Iterator[Statement]:
+    def file(self, path: Path, chain: tuple[Path, ...]) -> Iterator[Statement]:
         try:
             with path.open(encoding="utf-8-sig") as file:
                 text = file.read(self.characters_left + 1)
@@ -64,9 +68,9 @@ class _Reader:
             raise UserError(f"{path} is not UTF-8 text. If it is a gin file, save it as UTF-8.") from None
         except OSError as error:
             raise UserError(f"{path} cannot be read: {error.strerror}. Check its permissions.") from None
-        return self.text(text, path, (*chain, path), config_set)
+        return self.text(text, path, (*chain, path))
 
-    def text(self, text: str, source: Path | str, chain: tuple[Path, ...], config_set: int) -> Iterator[Statement]:
+    def text(self, text: str, source: Path | str, chain: tuple[Path, ...]) -> Iterator[Statement]:
         self.characters_left -= len(text)
         if self.characters_left < 0:
             raise UserError(
@@ -75,26 +79,20 @@ class _Reader:
             )
         for statement in parse(text, source):
             if isinstance(statement, Include):
-                path, its_set = _find_included(statement, chain, config_set)
+                path = _find_included(statement, chain)
                 _check_nesting(statement, path, chain)
-                yield from self.file(path, chain, its_set)
+                yield from self.file(path, chain)
             else:
                 yield statement
 
 
-def _find_included(include: Include, chain: tuple[Path, ...], config_set: int) -> tuple[Path, int]:
-    """The included file, and the set in which its own includes are looked for."""
+def _find_included(include: Include, chain: tuple[Path, ...]) -> Path:
     name = include.path
-    named, plain_name = split_set(name)
-    beside = folders_beside(chain[-1], config_set) if chain else []
-    if path := _first_file([folder / name for folder in beside if not (named and folder == shipped_folder())]):
-        return path, config_set
-    if path := _first_file([folder / plain_name for folder in folders_of(named or config_set)]):
-        return path, named or config_set
-    if path := _first_file([Path.cwd() / name]):
-        return path, config_set
-
-    folders = list(dict.fromkeys([*beside, *folders_of(config_set), Path.cwd()]))
+    folders = list(dict.fromkeys([*(file.parent for file in chain[-1:]), shipped_folder(), Path.cwd()]))
+    if path := _first_file([folder / name for folder in folders]):
+        return path
+    if step := upgrade.file_step(name):
+        raise include.place.error(step)
     parent = Path(name).parent
     nearby = [str(parent / file.name) for folder in folders for file in _gin_files(folder / parent)]
     parts = [file.relative_to(shipped_folder()) for file in shipped_folder().glob("*/*.gin")]

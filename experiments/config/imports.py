@@ -10,7 +10,8 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 
 from ...data.errors import Terminated
-from .sets import shipped_folder
+from ..storage import upgrade
+from .files import shipped_folder
 from .statements import Import, suggest
 
 
@@ -65,6 +66,9 @@ def _import(statement: Import, folders: list[str]) -> None:
     except Terminated:
         raise
     except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and (step := upgrade.module_step(error.name)):
+            where = _error_location(error, folders)
+            raise statement.place.error(f"importing '{module}' failed{where} as {error.name} is gone.{step}") from None
         if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
             near = suggest(module, [file.stem for folder in folders for file in Path(folder).glob("*.py")])
             raise statement.place.error(

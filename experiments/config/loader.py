@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from ..storage import upgrade
 from . import gin_state
 from .absent import is_absent, without_absent
 from .annotations import problem
@@ -15,10 +16,9 @@ from .macros import Expander
 from .markers import cancelled_by
 from .names import Names
 from .parameters import check_parameter, declared, default_in_gin
-from .sets import CURRENT_SET, named_set
 from .settings import Config
 from .statements import Binding, Definition, Import, Place, Statement, clip
-from .translations import cautions, translate
+from .translations import translate
 from .values import Macro, covers, leaves, map_leaves, rename, to_gin
 
 
@@ -27,37 +27,38 @@ def load(
     bindings: Sequence[str] = (),
     search: Sequence[Path] = (),
     modules: Sequence[str] = (),
-    config_set: int = CURRENT_SET,
     only_acting: bool = False,
 ) -> Config:
     """Reads `configs` (paths or shipped names) and then `bindings`, each overriding those before it.
 
-    `modules` are imported first, and `search` holds more folders to import from. Shipped files come from `config_set`.
+    `modules` are imported first, and `search` holds more folders to import from.
     With `only_acting`, the modules of the environment and the data may be absent. Gin's own bindings do not change.
     """
-    paths = [find_config(config, config_set) for config in configs]
-    layers = [read_config(path, named_set(config) or config_set) for config, path in zip(configs, paths, strict=True)]
-    layers += [read_binding(binding, config_set) for binding in bindings]
+    paths = [find_config(config) for config in configs]
+    layers = [*map(read_config, paths), *map(read_binding, bindings)]
 
     imports = [Import(module, Place(f"import {module}")) for module in modules]
-    imports += [statement for layer in layers for statement in layer if isinstance(statement, Import)]
+    imports += upgrade.imports([statement for layer in layers for statement in layer])
     # AMAGO's own gin files import it, and ginrl has the names that they bind.
     imports = [statement for statement in imports if statement.module.partition(".")[0] != "amago"]
     absent = [statement for statement in imports if only_acting and is_absent(statement)]
     imports = [statement for statement in imports if statement not in absent]
-    with gin_state.installed([], gin_state.Built()):  # a module may register, or even bind, as it is imported
+    names = Names(tuple(dict.fromkeys(statement.module for statement in imports)))
+    # A module may register, or even bind, as it is imported.
+    with gin_state.installed([], gin_state.Built()), upgrade.module_paths(names.modules):
         user_files = run_imports(imports, [*search, *(path.parent for path in paths)])
 
-    names = Names(tuple(dict.fromkeys(statement.module for statement in imports)))
+    layers = translate([upgrade.layer(layer, names) for layer in layers], names)
     if absent:
         layers = [without_absent(layer, names, absent) for layer in layers]
-    written, macros = _merge(translate(layers, names), names)
+    upgrade.refuse_old_settings([statement for layer in layers for statement in layer], names)
+    written, macros = _merge(layers, names)
     expander = Expander(macros)
     expanded = [replace(binding, value=expander.expand(binding.value, binding.place)) for binding in written]
     macro_values = {name: expander.expand(Macro(name), macro.place) for name, macro in macros.items()}
     for before, after in zip(written, expanded, strict=True):
         _check_value(before, after, macros, names)
-    return Config(names, written, expanded, macros, macro_values, user_files, cautions(layers))
+    return Config(names, written, expanded, macros, macro_values, user_files)
 
 
 def _merge(layers: Sequence[Sequence[Statement]], names: Names) -> tuple[list[Binding], dict[str, Definition]]:

@@ -5,6 +5,7 @@ import inspect
 import sys
 import typing
 from collections.abc import Iterator
+from functools import cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -41,10 +42,14 @@ class Declared(NamedTuple):
 
 def declared(selector: str) -> tuple[dict[str, Declared], bool]:
     """The parameters that gin may bind, and whether any other name is accepted too, through `**kwargs`."""
-    entry = gin_state.configurable(selector)
+    return _declared(selector, gin_state.configurable(selector).wrapped)
+
+
+@cache
+def _declared(selector: str, target: Any) -> tuple[dict[str, Declared], bool]:
     found: dict[str, Declared] = {}
     takes_any = False
-    for owner, parameters in _signatures(entry.wrapped):
+    for owner, parameters in _signatures(target):
         for parameter in parameters:
             named = parameter.kind in (_Kind.POSITIONAL_OR_KEYWORD, _Kind.KEYWORD_ONLY)
             # ginrl passes its own parameters that have no default, and that would override a binding.

@@ -1,16 +1,17 @@
 """A loaded config: puts it into force in gin, and writes it out as text or as JSON."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from ..storage import upgrade
 from . import gin_state
 from .markers import Markers, cancelled_by, markers_of
 from .names import Names
-from .parameters import check_parameter, declared, default_in_gin
+from .parameters import check_parameter, default_in_gin
 from .statements import Binding, Definition, Place, clip, suggest
 from .values import Macro, Reference, covers, leaves, map_leaves, references, rename, to_gin, to_json
 
@@ -26,9 +27,7 @@ class Config:
         macros: Mapping[str, Definition],
         macro_values: Mapping[str, Any],
         user_files: Sequence[Path],
-        cautions: Sequence[str] = (),
     ) -> None:
-        self.cautions = cautions  # warnings that a run gives before it starts
         self._names = names
         self._written = written
         self._expanded = expanded  # the same bindings, with their macros replaced by values
@@ -37,12 +36,14 @@ class Config:
         self._user_files = user_files
         self._built = gin_state.Built()
 
-    def active(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def active(self) -> Iterator[None]:
         """Makes this gin's global config, and puts the previous one back on exit. The current scope is kept."""
         # Gin evaluates a macro under a scope of the macro's name, so a reference in one would lose its phase. Hence
         # the expanded bindings; the macros themselves are there only for `gin.query_parameter`.
         macros = [Binding(name, "gin.macro", "value", value, Place(name)) for name, value in self._macro_values.items()]
-        return gin_state.installed([*macros, *self._expanded], self._built)
+        with gin_state.installed([*macros, *self._expanded], self._built), upgrade.module_paths(self._names.modules):
+            yield
 
     def check_scopes(self, phases: Sequence[str]) -> None:
         """Refuses a binding under a scope that nothing will enter."""
@@ -134,12 +135,6 @@ class Config:
         if not found:
             return default
         return map_leaves(self._shortened(max(found, key=lambda binding: len(binding.scope))).value, _plain)
-
-    def default(self, key: str) -> Any:
-        """The default of `Name.parameter`, or None if the name or the parameter is unknown."""
-        name, _, parameter = key.rpartition(".")
-        known = [declared(entry.selector)[0].get(parameter) for entry in self._names.candidates(name)]
-        return known[0].parameter.default if known and known[0] else None
 
     def user_files(self) -> list[Path]:
         """The files, or package folders, of the imported modules that are the user's own."""

@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from .multi_task import as_agent
 from .names import Names, is_ours
-from .statements import Binding, Definition, Import, Place, Statement
-from .values import Macro, references, rename, to_gin
+from .statements import Binding, Definition, Place, Statement
+from .values import Macro, rename, to_gin
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,6 @@ _SET_BY_THE_AGENT = Rule()  # AMAGO's agent passes its own `num_critics`, so suc
 
 RULES = {
     "Agent.pass_obs_keys_to_actor": _ALWAYS_MASKS,
-    "MultiTaskAgent.pass_obs_keys_to_actor": _ALWAYS_MASKS,
     "Actor.mask_illegal_actions": only(True, lacks="actor that ignores the action mask"),
     "Discrete.clip_prob_low": moved("Actor.prob_floor"),
     "Discrete.clip_prob_high": moved("Actor.prob_ceiling"),
@@ -66,6 +66,8 @@ RULES = {
     "Experiment.always_load_latest": only(False, lacks="collector process that follows another's checkpoints"),
     "Experiment.always_save_latest": Rule(),  # that copy of the weights is for those collectors
     "Experiment.async_env_mp_context": Rule(),  # how workers are started changes no result
+    "Experiment.has_dset_edit_rights": moved("Experiment.has_replay_buffer_rights"),
+    "Experiment.sample_actions": moved("Experiment.sample_actions_train", "Experiment.sample_actions_val"),
     "Experiment.traj_save_len": Rule(["Experiment.traj_save_len"], _piece_length),
     "Experiment.wandb_project": Rule(["Experiment.wandb_project"], lambda name: "ginrl" if name is None else name),
     "FFTstepEncoder.auto_scale": only(False, lacks="automatic widths. Set FFTstepEncoder.d_hidden and d_output"),
@@ -88,11 +90,11 @@ RULES = {
 }
 # AMAGO's `FFTstepEncoder.norm` is that of the hidden layers, and ginrl's that of the output.
 HIDDEN_NORM = only(None, "none", lacks="norm in the hidden layers, which is what `norm` means beside `out_norm`")
-MULTITASK_DEFAULTS = {"online_coeff": 0.0, "offline_coeff": 1.0, "num_actions_for_value_in_actor_loss": 3}
 
 
 def translate(layers: Sequence[Sequence[Statement]], names: Names) -> list[list[Statement]]:
     """The same layers in ginrl's names. A class of the user's own is left alone, whatever its name."""
+    layers = as_agent(layers, names)
     statements = [statement for layer in layers for statement in layer]
     translator = _Translator(statements, names)
     return [[new for statement in layer for new in translator.statement(statement)] for layer in layers]
@@ -140,21 +142,3 @@ class _Translator:
 
 def _key(binding: Binding) -> str:
     return f"{binding.name.rpartition('.')[2]}.{binding.parameter}"
-
-
-def cautions(layers: Sequence[Sequence[Statement]]) -> list[str]:
-    """A file that was written for AMAGO may count on defaults that ginrl's MultiTaskAgent does not have."""
-    statements = [statement for layer in layers for statement in layer]
-    if not any(isinstance(each, Import) and each.module.partition(".")[0] == "amago" for each in statements):
-        return []
-    bindings = [each for each in statements if isinstance(each, Binding)]
-    if any(ref.name.endswith("MultiTaskAgent") for binding in bindings for ref in references(binding.value)):
-        bound = set(map(_key, bindings))
-        unbound = [
-            f"MultiTaskAgent.{name} = {value}"
-            for name, value in MULTITASK_DEFAULTS.items()
-            if not bound & {f"MultiTaskAgent.{name}", f"Agent.{name}"}
-        ]
-        if unbound:
-            return [f"MultiTaskAgent has Agent's defaults here. For AMAGO's own, bind {'; '.join(unbound)}."]
-    return []

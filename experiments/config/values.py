@@ -1,6 +1,7 @@
 """The values of bindings: literals, references and macros, nested in lists, tuples and dicts."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -99,3 +100,13 @@ def to_json(value: Any) -> Any:
     if value is None or isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value)):
         return value
     return to_gin(value)
+
+
+def from_json(value: Any) -> Any:
+    """Undoes `to_json` for references."""
+
+    def leaf(text: Any) -> Any:
+        match = re.fullmatch(r"@(?:([\w/]+)/)?([\w.]+)(\(\))?", text) if isinstance(text, str) else None
+        return Reference(match[1] or "", match[2], bool(match[3])) if match else text
+
+    return map_leaves(value, leaf)

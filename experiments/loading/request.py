@@ -9,9 +9,9 @@ from pathlib import Path
 from ...data import UserError
 from ...envs.lookup import import_file, split_name
 from .. import config, experiment, run_settings  # noqa: F401  (the last two register every configurable with gin)
-from ..config.sets import CURRENT_SET
 from ..storage import kept_files
 from ..storage.folder import RunFolder
+from ..storage.provenance import default_folder
 
 PathLike = str | os.PathLike[str]
 
@@ -47,13 +47,25 @@ class ConfigRequest:
     data: Sequence[PathLike] = ()
     init: PathLike | None = None
     seed: int | None = None
-    config_set: int = CURRENT_SET
     only_acting: bool = False  # then the modules of the environment and the data may be absent
 
     def on(self, run: RunFolder) -> "ConfigRequest":
         """This request, applied on top of that run's settings."""
         run.record()  # raises if it is no run
         return replace(self, configs=[run.config, *self.configs])
+
+    def plan(self, path: PathLike | None) -> "RunPlan":
+        """Loads the config of a command that trains in `path`, or in the default folder if that is None."""
+        request = self
+        if not self.configs:
+            if path is None:
+                raise UserError(
+                    "Name a CONFIG, or a run to resume with --dir. `ginrl configs` lists those that are shipped."
+                )
+            request = self.on(RunFolder(path))
+        loaded = request.load()
+        folder = default_folder(loaded, Path(request.configs[0]).stem) if path is None else Path(path)
+        return RunPlan(request, loaded, folder)
 
     def code_folders(self) -> list[Path]:
         """Where the user's own modules are looked for. A stored run's are where they were, or else in its copy."""
@@ -76,7 +88,7 @@ class ConfigRequest:
         bindings = kept_files.bindings_to_copies(stored) if stored else []
         bindings += [*self._env_bindings(), *self._other_flag_bindings(), *self.bindings]
         sys.path.extend(name for name in map(str, folders) if name not in sys.path)
-        loaded = config.load(self.configs, bindings, folders, self._env_modules(), self.config_set, self.only_acting)
+        loaded = config.load(self.configs, bindings, folders, self._env_modules(), self.only_acting)
         for file in self._env_files:
             import_file(file.absolute())  # refuses it if another module of its name comes first on the path
         return loaded
@@ -117,3 +129,10 @@ class ConfigRequest:
         if self.seed is not None:
             bindings.append(f"Run.seed = {self.seed}")
         return bindings
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    request: ConfigRequest  # for a resume with no configs, on top of the run's own
+    config: config.Config
+    path: Path

@@ -19,8 +19,9 @@ from torch import Tensor
 from ...data import UserError
 from ...data.storage.writer import sync
 from ..runtime.files import NewerFormat, read_json, to_json
+from . import upgrade
+from .upgrade import FORMAT
 
-FORMAT = 1
 KEEP = 2  # how many of the newest checkpoints stay: the last, and one to fall back on if it is damaged
 PERMANENT = "permanent"  # in state.json, true for a checkpoint that is never deleted
 
@@ -62,7 +63,7 @@ class Checkpoint:
             raise UserError(f"The checkpoint {path} does not exist.")
         checkpoint = cls(path, read_json(path / "state.json", FORMAT))
         checkpoint.verify("weights")
-        return checkpoint
+        return checkpoint if checkpoint.state["format"] == FORMAT else cls(path, checkpoint._upgraded("weights")[1])
 
     def verify(self, name: str) -> None:
         """Raises unless that file of tensors is as it was written."""
@@ -75,7 +76,15 @@ class Checkpoint:
         return self.state["sha256"]["weights"]
 
     def tensors(self, name: str) -> dict[str, Tensor]:
+        if self.state["format"] < FORMAT:
+            return self._upgraded(name)[0]
         return load_file(self.path / f"{name}.safetensors")
+
+    def _upgraded(self, name: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        tensors = {each: load_file(self.path / f"{each}.safetensors") for each in ("weights", name)}
+        state = read_json(self.path / "state.json", FORMAT)
+        upgrade.checkpoint(self.path, tensors, state)
+        return tensors[name], state
 
     def weights(self) -> dict[str, Tensor]:
         return self.tensors("weights")

@@ -11,9 +11,10 @@ from filelock import FileLock, Timeout
 
 from ...data import UserError
 from ..runtime.files import read_json, to_json, write_atomically, writing
+from . import upgrade
 from .checkpoints import Checkpoint, Checkpoints, checkpoint_name, epoch_of
 
-FORMAT = 1
+SUMMARY_FORMAT = 1
 # What may be in a folder before it is a run: trajectories that the user put there, and the remains of a failed start.
 HARMLESS = {"buffer", "scratch", "code", "scenarios", "config.gin", "log.txt"}
 # Names that a phase may not have, since they mean something else in a run's folder or in --checkpoint.
@@ -45,15 +46,15 @@ class RunFolder:
         """The content of run.json."""
         if not self.exists:
             raise UserError(f"{self.path} is not a ginrl run: it has no run.json.")
-        return read_json(self.path / "run.json", FORMAT)
+        return upgrade.record(read_json(self.path / "run.json", upgrade.FORMAT))
 
     def write_record(self, record: dict[str, Any]) -> None:
-        write_atomically(self.path / "run.json", to_json({**record, "format": FORMAT}))
+        write_atomically(self.path / "run.json", to_json({**record, "format": upgrade.FORMAT}))
 
     def summary(self) -> dict[str, Any]:
         """The content of summary.json, which has an entry for each finished phase."""
         path = self.path / "summary.json"
-        return read_json(path, FORMAT) if path.exists() else {"format": FORMAT, "phases": {}}
+        return read_json(path, SUMMARY_FORMAT) if path.exists() else {"format": SUMMARY_FORMAT, "phases": {}}
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_atomically(self.path / "summary.json", to_json(summary))

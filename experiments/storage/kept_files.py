@@ -1,14 +1,12 @@
 """Stores a run's copies of the files that its parts declare as a `KeptFile`, and finds them again."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import gin
 
 from ...data import UserError
 from ...data.storage.kept_file import KeptFile
-from ..config import Config, gin_state
-from ..config.names import is_ours
+from ..config import Config
 from ..runtime.files import write_atomically
 from .folder import RunFolder
 
@@ -59,10 +57,7 @@ def check_bound_paths(config: Config, run: RunFolder) -> None:
 
 def _copies(run: RunFolder) -> dict[str, str]:
     """The gin name and file name of each copy in the run's folder."""
-    listed = run.record().get("kept_files")
-    if listed is None:  # version 0.1.0 wrote no list, and kept only ginrl's own
-        kinds: dict[str, Any] = {entry.name: entry.wrapped for entry in gin_state.subclasses(KeptFile)}
-        listed = {name: kind.file_name for name, kind in kinds.items() if is_ours(kind)}
+    listed = run.record()["kept_files"]
     return {name: file_name for name, file_name in listed.items() if _is_file_in(run, file_name)}
 
 

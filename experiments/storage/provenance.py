@@ -15,25 +15,13 @@ from typing import Any
 
 from ...data.markers import Marker
 from ..config import Config
-from ..config.markers import Markers, marked, markers_of, without_scope
-from ..config.sets import CURRENT_SET, FIRST_SET
+from ..config.markers import Markers, marked, markers_of
 from ..runtime.distributed import DistributedRuntime
-from ..runtime.files import NewerFormat, to_json, write_atomically
+from ..runtime.files import to_json, write_atomically
 from .folder import RunFolder
 
 PACKAGES = ("ginrl", "torch", "accelerate", "gymnasium", "numpy", "gin-config")
 DEFAULT_PARENT = Path("runs")
-
-
-def config_set_of(run: RunFolder) -> int:
-    """The set of shipped configs that a run was made with. Version 0.1.0 recorded none, and had the first."""
-    config_set = run.record().get("config_set", FIRST_SET)
-    if config_set not in range(FIRST_SET, CURRENT_SET + 1):
-        raise NewerFormat(
-            f"{run.path} was made with the shipped configs of v{config_set}, and this ginrl has them up to "
-            f"v{CURRENT_SET}. Upgrade it."
-        )
-    return config_set
 
 
 def recorded_markers(record: dict[str, Any]) -> Markers:
@@ -59,31 +47,8 @@ def default_folder(config: Config, name: str) -> Path:
     markers = config.markers()
     settings = {key: value for key, value in config.flat().items() if key != "Run.seed"}
     identity = fixed_settings(settings, markers) | marked(settings, markers, Marker.PATH)
-    distinguishing = marked(settings, markers, Marker.DISTINGUISHING)
-
-    def named_after(values: dict[str, Any]) -> RunFolder:
-        digest = hashlib.sha256(to_json(values).encode()).hexdigest()[:6]
-        return RunFolder(DEFAULT_PARENT / f"{name}-{digest}-seed{config.value('Run.seed', 0)}")
-
-    # The first run gets the name that version 0.1.0 gave, which leaves the distinguishing settings out.
-    first = named_after(identity)
-    other = named_after(identity | {"distinguishing": distinguishing})
-    is_other = other.exists or (first.exists and not _was_started_with(first, config, distinguishing))
-    return DEFAULT_PARENT / (other if is_other else first).path.name
-
-
-def _was_started_with(run: RunFolder, config: Config, distinguishing: dict[str, Any]) -> bool:
-    """Whether the run's first start had these distinguishing settings, in each of its phases."""
-    record = run.record()
-    first = next((each["settings_before"] for each in record["resumes"] if "settings_before" in each), None)
-    stored = marked(first or record["settings"], recorded_markers(record), Marker.DISTINGUISHING)
-    for setting in set(map(without_scope, stored | distinguishing)):
-        for phase in record["phases"]:
-            scoped = f"{phase}/{setting}"
-            value = distinguishing.get(scoped, distinguishing.get(setting, config.default(setting)))
-            if value != stored.get(scoped, stored.get(setting, value)):
-                return False
-    return True
+    digest = hashlib.sha256(to_json(identity | marked(settings, markers, Marker.DISTINGUISHING)).encode()).hexdigest()
+    return DEFAULT_PARENT / f"{name}-{digest[:6]}-seed{config.value('Run.seed', 0)}"
 
 
 def record_start(

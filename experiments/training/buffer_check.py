@@ -12,7 +12,7 @@ log = logging.getLogger("ginrl")
 
 def check_buffer(phase: Phase, checkpoint: Checkpoint, records: list[dict[str, Any]]) -> None:
     """Refuses to train on from `checkpoint` with less than its buffer held. `records` are the run's logged metrics."""
-    then = checkpoint.state.get("data") or _logged_sizes(checkpoint, records)
+    then = checkpoint.state["data"]
     now = phase.dataset.metrics()
     if "buffer_steps" not in then or "buffer_steps" not in now:
         return
@@ -47,12 +47,6 @@ def _in_fifo(sizes: dict[str, float]) -> float:
 
 def _sizes(record: dict[str, Any]) -> dict[str, float]:
     return {name.removeprefix("data/"): value for name, value in record.items() if name.startswith("data/buffer_")}
-
-
-def _logged_sizes(checkpoint: Checkpoint, records: list[dict[str, Any]]) -> dict[str, float]:
-    """A checkpoint of version 0.1.0 holds no sizes. Only environment steps add to the buffer, so the log has them."""
-    steps = checkpoint.state["progress"]["env_steps"]
-    return next(filter(None, (_sizes(record) for record in records if record["env_steps"] == steps)), {})
 
 
 def _was_overtaken(phase: Phase, checkpoint: Checkpoint, records: list[dict[str, Any]]) -> bool:

@@ -64,7 +64,7 @@ def preflight(
         log.warning(UNUSED_DATA)
     for key in _idle_budgets(config, trial.experiments):
         log.warning(UNUSED_BUDGET, key)
-    for caution in (*config.cautions, *config.overridden()):
+    for caution in config.overridden():
         log.warning("%s", caution)
     if unused := config.unused():
         log.warning("This run builds nothing that these bindings apply to: %s", ", ".join(unused))

@@ -188,8 +188,14 @@ def test_webshop_smollm_from_rollouts_to_a_plain_adapter(catalogue, smollm_token
         "Experiment.dev_episodes = 1",
         "Experiment.score_heldout = False",
     ]
-    ginrl("train", "v1/webshop_smollm", "--dir", tmp_path, *flags(*short, "gigpo/Experiment.epochs = 1"))
-    ginrl("train", "v1/webshop_smollm", "--dir", tmp_path, *flags(*short))
+    ginrl(
+        "train",
+        FARM.with_name("smollm_two_steps.gin"),
+        "--dir",
+        tmp_path,
+        *flags(*short, "gigpo/Experiment.epochs = 1"),
+    )
+    ginrl("train", FARM.with_name("smollm_two_steps.gin"), "--dir", tmp_path, *flags(*short))
     steps = records(tmp_path, "learn/noise_std")
     assert len(steps) == 2 and max(step["learn/ratio_error"] for step in steps) < 1e-3
     assert any(step["learn/advantage_magnitude"] > 0 and step["learn/squared_gradient_norm"] > 0 for step in steps)

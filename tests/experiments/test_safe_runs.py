@@ -121,7 +121,7 @@ RETUNED_ARMS = [(0, 0, 0.001), (0, 20, 0.001), (0.3, 1.5, 0.001)]
 
 @pytest.mark.parametrize(
     "size, steps, arms",
-    [("driving", 160_000, RETUNED_ARMS), ("v1/driving", 50_000, STUDY_ARMS), ("driving_study", 300_288, STUDY_ARMS)],
+    [("driving", 160_000, RETUNED_ARMS), ("driving_study", 300_288, STUDY_ARMS)],
 )
 def test_the_shipped_arms_differ_in_method_alone_and_the_search_covers_their_scenarios(size, steps, arms):
     def built(name, phase):
@@ -140,12 +140,6 @@ def test_the_shipped_arms_differ_in_method_alone_and_the_search_covers_their_sce
         weights.append((scenarios.sampler.fraction, scenarios.next().cost_weight, scenarios.next().budget))
     assert shared[0] == shared[1] == shared[2]
     assert weights == arms
-
-
-@pytest.mark.parametrize("name", ["base", "naive", "fixed_budget", "fasb"])
-def test_the_study_s_configs_are_as_released_but_that_an_arm_cannot_select_its_base(name):
-    released, present = (ConfigRequest([f"{prefix}driving_study_{name}"]).load().flat() for prefix in ("v1/", ""))
-    assert present == released | ({} if name == "base" else {"Experiment.select": "best_trained"})
 
 
 SMALL = [

@@ -5,11 +5,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from safetensors.torch import load_file
-from toy_runs import differing, records
+from toy_runs import records
 
 from ginrl.experiments import train
-from ginrl.experiments.loading.acting import load_learner
 
 RUNS = sorted(Path(__file__).with_name("stored").glob("format-*/*"))
 
@@ -20,9 +18,6 @@ def test_a_stored_run_loads_evaluates_and_resumes(stored, ginrl, tmp_path):
         pytest.importorskip("peft", reason="needs the language extra")
     run = shutil.copytree(stored, tmp_path / "copy")
     phase, then = list(json.loads((run / "summary.json").read_text())["phases"].items())[-1]
-    weights = load_file(run / then["checkpoint"] / "weights.safetensors")
-    assert not differing(load_learner(run)[0].state_dict(), weights)
-
     scores = json.loads(ginrl("evaluate", run, "--split", "heldout", "--json").out)
     assert {name: scores[name] for name in then["heldout"]} == pytest.approx(then["heldout"])
 

@@ -9,7 +9,6 @@ from tqdm import tqdm
 
 from ....data import UserError
 from ...config import Config
-from ...loading.planning import plan_run
 from ...run import started
 from ...runtime.files import to_json
 from ...storage.folder import RunFolder
@@ -36,7 +35,7 @@ def check_configs(runs: Sequence[SweepRun], study: StudyFolder) -> None:
         if run.seed != runs[0].seed and run is not runs[-1]:  # the last shows whether the seeds take effect
             continue
         with _blaming(run):
-            config = plan_run(run.request, study.path / run.name).config
+            config = run.request.plan(study.path / run.name).config
             if config.value("Run.seed") != run.seed:
                 raise UserError("-b binds Run.seed, which would give all runs the same. Use --seeds alone.")
             twin = arms.setdefault(to_json(fixed_settings(config.flat(), markers={})), run.arm)
@@ -59,7 +58,7 @@ def try_runs(runs: Sequence[SweepRun], study: StudyFolder, active: Collection[st
             cache = {}
         if folder.begun or run.arm not in unused:
             with _blaming(run):
-                config = plan_run(run.request, folder.path).config
+                config = run.request.plan(folder.path).config
                 if _try_run(config, folder, cache):
                     finished.add(run.name)
             unused[run.arm] = config.unused()

@@ -9,15 +9,33 @@ from ginrl.agent import leaky_relu_filter
 from ginrl.experiments.config import load
 from ginrl.experiments.config.translations import RULES
 
+MULTI_TASK = "Experiment.agent_type = @MultiTaskAgent\n"
+TWO_HOT = "Experiment.agent_type = @Agent\nAgent.critic_type = @NCriticsTwoHot\n"
+
 
 @pytest.mark.parametrize(
     ("theirs", "ours"),
     [
-        ("MetamonAMAGOExperiment.agent_type = @agent.MultiTaskAgent", "Experiment.agent_type = @MultiTaskAgent"),
+        ("MetamonAMAGOExperiment.agent_type = @agent.MultiTaskAgent", TWO_HOT),
+        (
+            f"{MULTI_TASK}MultiTaskAgent.tau = 0.5\na/Agent.tau = 1\nAgent.n_step = 2",
+            f"{TWO_HOT}Agent.tau = 0.5\nAgent.n_step = 2",
+        ),
+        (f"{MULTI_TASK}Agent.critic_type = @NCritics", TWO_HOT),
+        (f"{MULTI_TASK}MultiTaskAgent.tau = 0.5\nExperiment.agent_type = @Agent", "Experiment.agent_type = @Agent"),
+        (
+            f"import amago.agent\n{MULTI_TASK}MultiTaskAgent.online_coeff = 0.5",
+            f"{TWO_HOT}Agent.online_coeff = 0.5\nAgent.offline_coeff = 1.0\n"
+            "Agent.num_actions_for_value_in_actor_loss = 3",
+        ),
+        ("Experiment.has_dset_edit_rights = False", "Experiment.has_replay_buffer_rights = False"),
+        (
+            "Experiment.sample_actions = True\nExperiment.sample_actions_train = False",
+            "Experiment.sample_actions_val = True\nExperiment.sample_actions_train = False",
+        ),
         ("Agent.actor_type = @MetamonMaskedActor", "Agent.actor_type = @Actor"),
-        ("MultiTaskAgent.critic_type = @actor_critic.NCriticsTwoHot", "MultiTaskAgent.critic_type = @NCriticsTwoHot"),
         ("tune/MetamonMaskedActor.d_hidden = 7", "tune/Actor.d_hidden = 7"),
-        ("agent.MultiTaskAgent.pass_obs_keys_to_actor = ['illegal_actions']", ""),
+        (f"{MULTI_TASK}agent.MultiTaskAgent.pass_obs_keys_to_actor = ['illegal_actions']", TWO_HOT),
         ("actor_critic.NCriticsTwoHot.num_critics = 6", ""),
         ("amago.nets.policy_dists.Discrete.clip_prob_low = 0.01", "Actor.prob_floor = 0.01"),
         ("TOP = 0.9\nDiscrete.clip_prob_high = %TOP", "TOP = 0.9\nActor.prob_ceiling = %TOP"),
@@ -83,13 +101,6 @@ def test_a_class_of_the_users_own_keeps_its_name_and_its_settings():
     finally:
         for name in ("DiskTrajDataset", "GridworldCNN"):
             gin.config._REGISTRY.pop(f"{__name__}.{name}")
-
-
-def test_a_file_for_amago_is_told_of_the_defaults_that_differ(write):
-    choice = "Experiment.agent_type = @MultiTaskAgent\nAgent.online_coeff = 0.5\n"
-    assert not load([write(choice)]).cautions
-    [caution] = load([write("import amago.agent\n" + choice)]).cautions
-    assert "bind MultiTaskAgent.offline_coeff = 1.0; MultiTaskAgent.num_actions" in caution
 
 
 def test_the_leaky_relu_filter_on_worked_examples():

@@ -1,12 +1,9 @@
 """Wrote this folder, with ginrl 0.1.0 (commit 9ca5847) installed. Never run it with a later version."""
 
-import importlib.util
 import json
 import os
 import shutil
 from pathlib import Path
-
-import gin.config
 
 from ginrl.experiments import load_policy, train
 from ginrl.experiments.playback import collect
@@ -37,14 +34,3 @@ for name, configs in commands.items():
     for path in run.glob("*/export"):
         shutil.rmtree(path)
 Path("decisions.json").write_text(json.dumps(decisions, indent=1) + "\n")
-
-root = Path(importlib.util.find_spec("ginrl.data").origin).resolve().parents[1]
-files = [
-    path for folder in ("data", "encoders", "agent", "envs", "experiments") for path in root.glob(f"{folder}/**/*.py")
-]
-modules = {
-    ".".join(["ginrl", *path.relative_to(root).with_suffix("").parts]).removesuffix(".__init__") for path in files
-}
-Path("modules.txt").write_text("\n".join(sorted(modules)) + "\n")
-selectors = [selector for selector, _ in gin.config._REGISTRY.items() if selector.startswith("ginrl.")]
-Path("selectors.txt").write_text("\n".join(sorted(selectors)) + "\n")
