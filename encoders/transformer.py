@@ -112,7 +112,6 @@ class TformerTrajEncoder(TrajEncoder):
         dropout_qkv: BelowOne = 0.0,  # on the queries, keys and values
         activation: Activation = "leaky_relu",
         norm: Norm = "layer",
-        causal: bool = True,  # accepted for AMAGO's configs; False is refused
         sigma_reparam: bool = True,  # use SigmaLinear in the blocks, which keeps attention's entropy from collapsing
         normformer_norms: bool = True,  # add a norm after attention, and one inside the feed-forward network
         head_scaling: bool = True,  # learn a factor for each head's output
@@ -121,8 +120,6 @@ class TformerTrajEncoder(TrajEncoder):
         position: Literal["sinusoidal", "rotary"] = "sinusoidal",
     ) -> None:
         super().__init__()
-        if not causal:
-            raise UserError("TformerTrajEncoder.causal = False would learn from steps that acting cannot see yet.")
         if n_heads > d_model:
             raise UserError(f"TformerTrajEncoder.n_heads = {n_heads} leaves no width to a head: d_model is {d_model}.")
         if qkv_init == "xavier" and sigma_reparam:

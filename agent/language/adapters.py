@@ -53,6 +53,9 @@ class PretrainedLoRA:
 
         # peft would keep a random layer for each weight that is missing, and ignore those that are left over.
         own = peft.get_peft_model_state_dict(wrapped, save_embedding_layers=False)
+        # With an adapter on `lm_head` or the embeddings, peft stores those layers' own weights too.
+        layers = {name.replace("base_model.model.", "", 1): name for name in stored.keys() - own.keys()}
+        own |= {layers[name]: weight for name, weight in model.state_dict().items() if name in layers}
         trained_on = str(settings.get("base_model_name_or_path") or "")
         if misfits := [name for name in sorted(own | stored) if _shape(own, name) != _shape(stored, name)]:
             name = misfits[0]

@@ -5,16 +5,14 @@ The variance ratio v gives less noise to the channels that the loss is most sens
 """
 
 from dataclasses import dataclass
-from typing import Annotated
 
 import gin
 import numpy as np
 import torch
-from annotated_types import Ge
 from torch import Tensor, nn
 
 from ...data import UserError
-from ...data.ranges import Count, Fraction, NonNegative, Positive
+from ...data.ranges import Count, NonNegative
 
 
 def allocate(sensitivity: Tensor, alpha: float, damping: float, low: float, high: float) -> Tensor:
@@ -48,21 +46,20 @@ class ChannelNoise(nn.Module):
     channels: int
     sigma: NonNegative = 0.2  # the noise's size s is sigma, times the warm-up, times the scale
     warmup_steps: Count = 20  # over which the noise grows linearly to its full size
-    initial_scale: NonNegative = 1.0  # later, the scale is the last step's squared gradient norm
-    scale_floor: NonNegative = 0.0  # this and the next bound the scale
-    scale_cap: NonNegative = 2.0
+    scale_cap: NonNegative = 2.0  # the scale is 1 at first, and then the last step's squared gradient norm up to this
     fixed_scale: NonNegative | None = None  # a constant in place of the adaptive scale
     alpha: NonNegative = 0.0  # how strongly sensitive channels are spared; 0 treats all alike
-    ema_decay: Fraction = 0.9  # of the sensitivity's moving average
-    damping: Positive = 0.01  # added to the relative sensitivity, so that a value of 0 gives a finite ratio
-    min_variance_ratio: Fraction = 0.25  # this and the next bound each channel's v
-    max_variance_ratio: Annotated[float, Ge(1)] = 4.0
     measure_sensitivity: bool = True  # only an alpha above 0 uses it; without it, turns share their tokens in the pass
+
+    initial_scale = 1.0
+    scale_floor = 0.0
+    ema_decay = 0.9  # of the sensitivity's moving average
+    damping = 0.01  # added to the relative sensitivity, so that a value of 0 gives a finite ratio
+    min_variance_ratio = 0.25  # this and the next bound each channel's v
+    max_variance_ratio = 4.0
 
     def __post_init__(self) -> None:
         nn.Module.__init__(self)
-        if self.scale_floor > self.scale_cap:
-            raise UserError(f"ChannelNoise.scale_floor = {self.scale_floor} is above scale_cap = {self.scale_cap}.")
         if self.alpha and not self.measure_sensitivity:
             raise UserError(f"ChannelNoise.alpha = {self.alpha} needs ChannelNoise.measure_sensitivity = True.")
         self.steps = nn.Buffer(torch.tensor(0))

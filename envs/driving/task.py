@@ -52,7 +52,6 @@ class MetaDriveTask(Task):
     max_episode_steps: PositiveInt = 500  # a step is 0.1 s
     random_traffic: bool = False  # while False, a scenario repeats exactly
     end_on_violation: bool = False  # end the episode at a collision, or off the road
-    cache_maps: bool = False  # resets are faster, but every map stays in memory
     cost_type: Callable[..., Callable[[Events, Events], float]] = StepCost
     config: dict[str, Any] | None = None  # further settings of MetaDrive's own
     end_training_on_violation: bool = False  # as `end_on_violation`, but dev and heldout episodes still go on
@@ -99,7 +98,6 @@ class MetaDriveTask(Task):
             "traffic_density": self.traffic_density,
             "horizon": self.max_episode_steps,
             "random_traffic": self.random_traffic,
-            "store_map": self.cache_maps,
         }
 
     def spaces(self, script: str | None = None, vector: bool = False) -> Spaces:
@@ -109,7 +107,7 @@ class MetaDriveTask(Task):
         return Spaces(OBSERVATIONS, ACTIONS)
 
     def make(self, split: Split, script: str | None = None) -> Driving:
-        settings = self._settings(split) | (self.config or {})
+        settings = {"store_map": False} | self._settings(split) | (self.config or {})
         edge_penalty = self.edge_penalty if split == "train" else 0.0
         seeds = self.splits[split]
         return Driving(seeds, settings, self.cost, script, self.hide_previous_action, edge_penalty, self.edge_margin)

@@ -40,9 +40,10 @@ class FailureSampler:
     fraction: Fraction = 0.05  # the share of training episodes that are replays
     recent: PositiveInt = 1000  # only this many of the newest records are drawn from
     priority: NonNegative = 0.7  # a record's weight is its risk to this power
-    solved_weight: NonNegative = 0.1  # multiplies the weight of a record whose episode succeeded
-    always_fails_weight: NonNegative = 0.3  # multiplies the weight of a record that failed every attempt
-    max_too_hard_ratio: Fraction = 0.15  # the latter's greatest share of the replays, unless there are no others
+
+    solved_weight = 0.1  # multiplies the weight of a record whose episode succeeded
+    always_fails_weight = 0.3  # multiplies the weight of a record that failed every attempt
+    max_too_hard_ratio = 0.15  # the latter's greatest share of the replays, unless there are no others
 
     def probabilities(self, records: Sequence["FailureRecord"], verdicts: Sequence[Verdict]) -> np.ndarray:
         """The chance that a replay draws each record."""

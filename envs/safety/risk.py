@@ -8,7 +8,7 @@ from typing import NamedTuple
 import gin
 
 from ...data import UserError
-from ...data.ranges import Fraction, NonNegative, Positive
+from ...data.ranges import NonNegative, Positive
 from .costs import near_miss
 
 Outcome = Mapping[str, float]
@@ -31,17 +31,16 @@ NOTHING: Outcome = _EmptyOutcome()
 
 
 @gin.configurable
-@dataclass
 class WeightedRisk:
     """Risk as a weighted sum of what went wrong, divided by `scale`."""
 
-    collision: NonNegative = 5.0
-    offroad: NonNegative = 4.0
-    timeout: NonNegative = 2.0
-    route: NonNegative = 1.0  # weighs the share of the route that was not completed
-    near_miss: NonNegative = 2.0
-    near_miss_distance: Positive = 3.0
-    scale: Positive = 8.0
+    collision = 5.0
+    offroad = 4.0
+    timeout = 2.0
+    route = 1.0  # weighs the share of the route that was not completed
+    near_miss = 2.0
+    near_miss_distance = 3.0
+    scale = 8.0
 
     def __call__(self, outcome: Outcome) -> float:
         flags = sum(getattr(self, name) * outcome[name] for name in ("collision", "offroad", "timeout"))
@@ -50,11 +49,10 @@ class WeightedRisk:
 
 
 @gin.configurable
-@dataclass
 class NearFailureRisk:
     """A risk that weighs near misses and an unfinished route more than collisions and leaving the road."""
 
-    near_miss_distance: Positive = 5.0
+    near_miss_distance = 5.0
 
     def __call__(self, outcome: Outcome) -> float:
         unfinished = (1 - outcome["route"]) * (1 - outcome["success"])
@@ -74,12 +72,11 @@ class CostRisk:
 
 
 @gin.configurable
-@dataclass
 class FailureClassifier:
     """Names a drive's failure mode: the first that applies, in order from a collision down to a near miss."""
 
-    enough_route: Fraction = 0.8  # completing less of the route is hesitation or low progress
-    near_miss_distance: Positive = 3.0
+    enough_route = 0.8  # completing less of the route is hesitation or low progress
+    near_miss_distance = 3.0
 
     def __call__(self, outcome: Outcome) -> str:
         short = outcome["route"] < self.enough_route

@@ -74,6 +74,7 @@ RULES = {
     "FFTstepEncoder.out_norm": Rule(["FFTstepEncoder.norm"], lambda norm: "none" if norm is None else norm),
     "SigmaReparam.bias": only(True, lacks="sigma reparametrisation without a bias"),
     "SigmaReparam.fast_init": only(False, lacks="other initialisation of the sigma reparametrisation"),
+    "TformerTrajEncoder.causal": only(True, lacks="attention to steps that acting cannot see yet"),
     "TformerTrajEncoder.pos_emb": Rule(
         ["TformerTrajEncoder.position"],
         lambda _: "sinusoidal",

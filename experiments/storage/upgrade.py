@@ -49,6 +49,12 @@ class Removed:
     alike: Sequence[Any] | None = None  # None: the value never mattered to a result
 
 
+def _fixed(name: str, chosen_by: str, **values: float) -> dict[str, Removed]:
+    """Settings that became constants of their class."""
+    step = f"It is now always {{}}. For another value, set it in a subclass, and bind that to {chosen_by}."
+    return {f"{name}.{parameter}": Removed(step.format(value), [value]) for parameter, value in values.items()}
+
+
 # Settings that an old run may not state, with the value that it had. Values are as the loader has them, such as
 # Reference("", "Actor", called=False). These are filled in first, so the tables below see them too.
 OLD_DEFAULTS: dict[str, Any] = {}
@@ -58,9 +64,25 @@ RENAMED: dict[str, Renamed] = {
     "Experiment.sample_actions": Renamed(
         ["Experiment.sample_actions_train", "Experiment.sample_actions_val"], lambda a, b: a if b is None else b
     ),
+    "MetaDriveTask.cache_maps": Renamed(
+        ["MetaDriveTask.config"],
+        lambda _, config: (config or {}) | {"store_map": True},
+        unless=[False],
+        step="Put 'store_map': True in MetaDriveTask.config.",
+    ),
 }
 
-REMOVED: dict[str, Removed] = {}
+REMOVED: dict[str, Removed] = {
+    "TformerTrajEncoder.causal": Removed("Leave it out."),
+    **_fixed("ChannelNoise", "LanguageAgent.noise_type", initial_scale=1, scale_floor=0, ema_decay=0.9, damping=0.01),
+    **_fixed("ChannelNoise", "LanguageAgent.noise_type", min_variance_ratio=0.25, max_variance_ratio=4),
+    **_fixed("FailureClassifier", "Diagnosis.classifier_type", enough_route=0.8, near_miss_distance=3),
+    **_fixed("FailureSampler", "FailureReplay.sampler_type", solved_weight=0.1, always_fails_weight=0.3),
+    **_fixed("FailureSampler", "FailureReplay.sampler_type", max_too_hard_ratio=0.15),
+    **_fixed("NearFailureRisk", "Diagnosis.scorer_type", near_miss_distance=5),
+    **_fixed("WeightedRisk", "Diagnosis.scorer_type", collision=5, offroad=4, timeout=2, route=1, near_miss=2),
+    **_fixed("WeightedRisk", "Diagnosis.scorer_type", near_miss_distance=3, scale=8),
+}
 
 # What changed with no setting, by the class that a run must have built to be told of it when it resumes.
 CHANGED: dict[str, str] = {}

@@ -156,7 +156,6 @@ def test_the_acting_weight_is_computed_once_and_follows_every_change(monkeypatch
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"causal": False}, "causal"),
         ({"n_heads": 32}, "n_heads"),
         ({"qkv_init": "xavier"}, "sigma_reparam"),
         ({"position": "rotary", "d_model": 18}, "even head width"),

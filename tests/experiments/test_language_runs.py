@@ -153,6 +153,7 @@ def test_webshop_qwen_has_the_reference_runs_values(shared):
     assert noise.pop("fixed_scale") is None and settings["global_scale_fixed_multiplier"] < 0
     assert not noise.pop("measure_sensitivity") and settings["alpha"] == 0
     del noise["layers"], noise["channels"]
+    noise |= {name: value for name, value in vars(ChannelNoise).items() if name in {*theirs, *settings} - {*noise}}
     assert noise == {name: settings[theirs.get(name, name)] for name in noise}
 
 

@@ -13,6 +13,7 @@ from toy_runs import differing, flags, python, records, tensors
 
 from ginrl.data import Batch, Timesteps, Trajectory, UserError, Window
 from ginrl.experiments import config, load_policy, train
+from ginrl.experiments.config.translations import RULES
 from ginrl.experiments.experiment import experiment_of
 from ginrl.experiments.loading.acting import load_learner
 from ginrl.experiments.loading.request import ConfigRequest
@@ -187,6 +188,14 @@ def test_a_stored_sweep_is_compared_and_gains_a_seed(copy, ginrl):
     assert sorted(len(arm["seeds"]) for arm in arms.values()) == [1, 2]
 
 
+def test_a_run_opens_with_other_values_of_settings_that_are_gone(copy):
+    run = copy(SECOND / "runs/ppo")
+    with (run / "config.gin").open("a") as file:
+        file.write("WeightedRisk.scale = 4.0\nMetaDriveTask.cache_maps = True\nMetaDriveTask.config = {'map': 'S'}\n")
+    assert_acts_as(load_policy(run), SECOND / "runs/ppo")
+    assert todays_settings(run)["MetaDriveTask.config"] == {"map": "S", "store_map": True}
+
+
 @pytest.fixture
 def tables(monkeypatch):
     """Rows that act on settings which exist, so that their effect shows."""
@@ -238,6 +247,6 @@ def test_every_row_leads_from_a_setting_that_is_gone_to_ones_that_exist():
     empty = config.load([])
     for target in {*(name for row in upgrade.RENAMED.values() for name in row.to)}:
         assert empty.value(target, "unbound") == "unbound"  # `value` refuses any other
-    for setting in upgrade.REMOVED:
+    for setting in upgrade.REMOVED.keys() - RULES.keys():
         with pytest.raises(UserError, match="is gone"):
             config.load([], [f"{setting} = 1"])

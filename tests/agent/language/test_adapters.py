@@ -49,6 +49,19 @@ def edit(adapter, **settings):
     (adapter / CONFIG).write_text(json.dumps(json.loads((adapter / CONFIG).read_text()) | settings))
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning:peft")
+@pytest.mark.parametrize("target", ["lm_head", "embed_tokens"])
+def test_an_adapter_may_target_the_layers_that_peft_stores_whole(saved, tmp_path, target):
+    base = partial(PretrainedModel, str(saved[0] / "base"))
+    config = peft.LoraConfig(r=2, target_modules=["q_proj", target], init_lora_weights=False)
+    model = peft.get_peft_model(base().model(None), config).eval()
+    model.save_pretrained(tmp_path)
+    assert any("base_layer" in name for name in load_file(tmp_path / WEIGHTS))
+    trial = Trial(model_type=base, lora_type=partial(PretrainedLoRA, str(tmp_path)), randomise=False)
+    torch.testing.assert_close(trial.agent.network.model(TOKENS).logits, model(TOKENS).logits)
+    assert trial.step()[0]["ratio_error"] < 1e-5
+
+
 def test_an_agent_starts_with_the_adapter_s_output_and_trains_it(saved, caplog):
     folder, logits = saved
     model, lora = partial(PretrainedModel, str(folder / "base")), partial(PretrainedLoRA, str(folder / "adapter"))

@@ -3,7 +3,6 @@ import torch
 
 from ginrl.agent.language import ChannelNoise
 from ginrl.agent.language.noise import allocate
-from ginrl.data import UserError
 
 EXAMPLE = torch.tensor([[0.02, 0.1, 1, 2.88]])
 
@@ -51,7 +50,7 @@ def test_the_first_sensitivity_starts_the_average_and_an_empty_layer_leaves_it()
 
 @pytest.mark.parametrize(
     "settings, norm, std",
-    [({}, 9.0, 0.4), ({}, 0.0, 0.0), ({"scale_floor": 0.5}, 0.0, 0.1), ({"fixed_scale": 3.0}, 0.0, 0.6)],
+    [({}, 9.0, 0.4), ({}, 0.0, 0.0), ({"fixed_scale": 3.0}, 0.0, 0.6)],
 )
 def test_the_global_scale(settings, norm, std):
     noise = ChannelNoise(1, 4, warmup_steps=0, **settings)
@@ -65,8 +64,3 @@ def test_gains_change_with_the_step_and_the_seed_only():
     assert first.equal(noise.gains(0)) and not first.equal(noise.gains(1))
     noise.update(torch.full((2, 8), torch.inf), torch.tensor(torch.nan))  # an overflow is not taken in
     assert noise.std == pytest.approx(0.2) and not noise.sensitivity.any() and not first.equal(noise.gains(0))
-
-
-def test_a_floor_above_the_cap_is_refused():
-    with pytest.raises(UserError, match="scale_floor"):
-        ChannelNoise(1, 4, scale_floor=3.0)

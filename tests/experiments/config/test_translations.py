@@ -75,6 +75,7 @@ def test_norm_is_the_outputs_unless_out_norm_is_bound_too(refusal):
     ("binding", "lack"),
     [
         ("TformerTrajEncoder.pos_emb = 'learnable'", "learnt positions"),
+        ("TformerTrajEncoder.causal = False", "attention to steps"),
         ("Agent.pass_obs_keys_to_actor = ['goal']", "actor that takes other keys"),
         ("Agent.actor_type = @MetamonMaskedResidualActor", "residual actor"),
         ("actor_critic.NCriticsHLGauss.d_hidden = 8", "HL-Gauss critics"),
