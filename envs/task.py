@@ -23,6 +23,8 @@ class Task(ABC):
 
     agents: Sequence[str] = ()
     """The names of the agents of an environment that has several. `spaces` fills this in."""
+    renders: bool = False
+    """Whether its environment lists 'rgb_array' among its render modes. `spaces` fills this in too."""
     exclusive: bool = False
     """True if a process can hold only one of the task's environments."""
     headline: Sequence[str] = ("mean_return",)
@@ -83,6 +85,7 @@ class Task(ABC):
             raise UserError(f"{self.name} could not be made:\n{traceback.format_exc().rstrip()}") from error
         try:
             spaces = self._spaces_of(env)
+            self.renders = "rgb_array" in getattr(env, "metadata", {}).get("render_modes", ())
             if ILLEGAL not in spaces.leaves:
                 warn_of_ignored_mask(env, self.name)
             warn_of_running_statistics(env, self.name)

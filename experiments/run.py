@@ -17,6 +17,8 @@ from ..encoders.attention import choose_backend
 from .config import Config
 from .experiment import Experiment, experiment_of
 from .loading.request import ConfigRequest, PathLike, RunPlan
+from .metrics.findings import findings as findings_of
+from .metrics.run_log import RunLog
 from .metrics.tracking import JsonLines, TensorBoard, Tracker, Wandb, scores_of
 from .run_settings import Run
 from .runtime.console import messages
@@ -71,6 +73,8 @@ def run_phases(request: ConfigRequest, path: PathLike | None) -> dict[str, Any]:
                     tracker.summarise(scores_of(summary, run.phases[-1]))
                 folder.write_summary(summary)
             runtime.barrier()
+        for finding in findings_of(RunLog(folder)) if runtime.writes else ():
+            log.info("Finding: %s", finding)
         return {**summary, "dir": str(folder.path)}
 
 

@@ -124,7 +124,7 @@ class Settings:
     has_replay_buffer_rights: bool = True
     """If False, dropped trajectories stay on disk."""
     traj_save_len: PositiveInt | None = None
-    """Stores long episodes in pieces of this many steps. With None, an episode is stored only once it ends."""
+    """Stores long episodes in pieces of this many steps. None is 1,000, or eight windows if those are more."""
     stagger_traj_file_lengths: bool = True
     """Varies each piece's length by up to `max_seq_len`."""
     save_trajs_as: Literal["npz", "npz-compressed", "traj"] = "npz"

@@ -6,8 +6,9 @@ from typing import Any
 
 from ...data.markers import Marker
 from ..config.markers import marked
+from ..metrics.run_log import in_phase
 from ..storage.provenance import fixed_settings
-from .run_groups import Arm, Result, in_phase
+from .run_groups import Arm, Result
 
 
 def unfairness(one: Arm, other: Arm) -> Iterator[str]:

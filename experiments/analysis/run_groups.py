@@ -13,6 +13,7 @@ from ...data import UserError
 from ...data.markers import Marker
 from .. import experiment, run_settings  # noqa: F401  (they register the configurables whose markers are read)
 from ..config.markers import Markers, marked
+from ..metrics.run_log import in_phase
 from ..runtime.files import to_json
 from ..runtime.privacy import shareable, shareable_folder
 from ..storage.folder import RunFolder
@@ -24,13 +25,6 @@ from . import naming
 def names_task(setting: str) -> bool:
     """Whether this is one of the settings that say which task is played."""
     return setting.endswith((".env_id", "Experiment.task"))
-
-
-def in_phase(settings: dict[str, Any], phase: str) -> dict[str, Any]:
-    """The settings as that phase sees them, by their names without a scope."""
-    unscoped = {key: value for key, value in settings.items() if "/" not in key}
-    prefix = f"{phase}/"
-    return unscoped | {key.removeprefix(prefix): value for key, value in settings.items() if key.startswith(prefix)}
 
 
 @dataclass(frozen=True)

@@ -23,13 +23,14 @@ from ..loading.acting import TrainedPolicy
 from ..loading.opponents import load_opponent
 from ..loading.request import ConfigRequest, PathLike
 from ..metrics.normalized import normalized_scores
+from ..rollout.camera import draw_without_display
 from ..rollout.evaluation import first_scenarios, score_policy, summarize
 from ..run import started
 from ..runtime.console import messages
 from ..runtime.distributed import DistributedRuntime
 from ..storage.folder import RunFolder
 from ..storage.weights import load_weights, network_shapes, same_units
-from .video import draw_without_display, record_video
+from .video import record_video
 
 EPISODES_IN_MEMORY = 256  # how many `collect` plays before it writes them
 

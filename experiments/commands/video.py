@@ -1,9 +1,7 @@
 """Records a video of one episode."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from ctypes.util import find_library
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,12 +15,6 @@ from ...envs import Scenario, Task
 from ...envs.teams import Team
 from ..loading.acting import TrainedPolicy
 from ..rollout.evaluation import first_scenarios
-
-
-def draw_without_display() -> None:
-    """Lets MuJoCo draw through EGL where there is no display. It reads this choice when it is first imported."""
-    if not os.environ.get("DISPLAY") and find_library("EGL"):
-        os.environ.setdefault("MUJOCO_GL", "egl")
 
 
 def _frame(env: Any, task: Task) -> np.ndarray:

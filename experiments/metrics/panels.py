@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 BY_ENV_STEPS = ("train", "recent", "scenarios")  # groups of metrics that only a phase which collects has
+SUCCESS = ("mean_success", "mean_is_success")  # from the two keys of `info` that environments use for it
 FILMS = {"best": "films/best", "worst": "films/worst"}  # which dev episode -> its name in wandb
 
 
@@ -24,7 +25,7 @@ class Panel(NamedTuple):
 
 PANELS = (
     Panel("Score", "Dev return", ("dev/mean_return",), "a dip where a phase begins"),
-    Panel("Score", "Dev success", ("dev/mean_success", "dev/mean_is_success"), "a return that rises without it"),
+    Panel("Score", "Dev success", tuple(f"dev/{name}" for name in SUCCESS), "a return that rises without it"),
     Panel("Score", "Training return", ("recent/mean_return",), "a gap to dev, which exploration costs"),
     Panel("Score", "Episode length", ("recent/mean_length",), "early ends, or none"),
     Panel("Training", "Policy loss", ("learn/actor_loss", "learn/policy_loss"), "spikes"),

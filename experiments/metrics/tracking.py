@@ -14,7 +14,7 @@ from typing import Any, Self
 from ...data.errors import Terminated, import_extra
 from ..runtime.files import append, to_json
 from ..runtime.privacy import shareable, shareable_folder
-from .panels import axis_of
+from .panels import FILMS, axis_of
 
 MetricsRecord = dict[str, Any]
 # By default wandb uploads the command line, the program's paths, the git remote and all that is printed.
@@ -105,6 +105,7 @@ class Wandb(Tracker):
             logging.getLogger("ginrl").warning(advice, error, folder / "wandb" / "offline-run-*")
             self._run = start(id=run_id, mode="offline")
         self._with_axis = {"phase", "env_steps", "updates"}
+        self._attached: dict[str, Any] = {}
         self._line = 0
         self._uploaded = self._run.step if self._run.resumed else 0
 
@@ -112,6 +113,7 @@ class Wandb(Tracker):
         self._line = records
 
     def log(self, record: MetricsRecord) -> None:
+        record, self._attached = record | self._attached, {}
         # By name, since wandb picks at random among the patterns that match, such as '*' and 'train/*'.
         for name in sorted(record.keys() - self._with_axis):
             self._run.define_metric(name, step_metric=axis_of(name))
@@ -119,6 +121,12 @@ class Wandb(Tracker):
         if self._line >= self._uploaded:  # wandb refuses a step that it already has
             self._run.log(record, step=self._line, commit=True)
         self._line += 1
+
+    def attach(self, films: dict[str, Path], caption: str) -> None:
+        """Adds the films of the best and the worst episode to the next record."""
+        import wandb
+
+        self._attached = {FILMS[which]: wandb.Video(str(path), caption, format="gif") for which, path in films.items()}
 
     def summarise(self, scores: MetricsRecord) -> None:
         self._run.summary.update(scores)

@@ -13,7 +13,7 @@ from ...data.trajectory import COST, COST_WEIGHT
 from ...envs.runner import Commands, Step
 from ...envs.scenarios import Scenario
 from .failures import BadStep
-from .recording import AgentEpisode, Outline, Recording, Rollout, RunningEpisode
+from .recording import CHUNK_BYTES, AgentEpisode, Outline, Recording, Rollout, RunningEpisode
 
 SUCCESS_KEYS = {"success", "is_success"}  # the names that environments give it in `info`
 SUCCESS_ONCE = "success_once"  # 1 if one of those was positive after any step of the episode
@@ -48,6 +48,7 @@ class EpisodeTracker:
         # A copy, because the pool overwrites its own while some agents still wait for their turn.
         self._observations = {key: np.zeros_like(array) for key, array in observations.items()}
         slots = len(next(iter(observations.values())))
+        self._row_bytes = max(sum(array[:1].nbytes for array in observations.values()), 256)  # with Python's own
         self._rl2 = np.zeros((slots, spaces.rl2_width), np.float32)  # each slot's previous reward and action
 
     def inputs(self, slots: np.ndarray) -> Timesteps[np.ndarray]:
@@ -122,7 +123,7 @@ class EpisodeTracker:
         if agent.is_learner and self._piece_length:
             agent.recording = Recording(self._observation(slot), 0, self._rl2[slot], self._piece_length(), self._budget)
         elif agent.is_learner:
-            agent.outline = Outline(self._observation(slot), [])
+            agent.outline = Outline(self._observation(slot), [], [], [])
 
     def _advance_agent(self, slot: int, step: Step, running: RunningEpisode, capped: bool, rollout: Rollout) -> None:
         agent = running.live[slot]
@@ -143,6 +144,9 @@ class EpisodeTracker:
 
         if agent.outline:
             agent.outline.rewards.append(step.reward)
+            agent.outline.actions.append(agent.action)
+            if len(agent.outline.later) * self._row_bytes < CHUNK_BYTES:
+                agent.outline.later.append(self._observation(slot))
         if recording := agent.recording:
             extras = agent.extras | self._cost_extras(slot, step, running.episode.scenario)
             recording.add(agent.action, step.reward, self._observation(slot), extras)

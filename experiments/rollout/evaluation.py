@@ -17,7 +17,7 @@ from ...envs.task import Task
 from ..runtime.distributed import DistributedRuntime
 from .collector import Collector
 from .episodes import SUCCESS_KEYS, SUCCESS_ONCE
-from .recording import Outline
+from .recording import Outline, Rollout
 
 FORECASTS_AT_ONCE = 64
 PLAYED = "ginrl.task="  # starts the name of the entry that says which task an episode played
@@ -91,8 +91,8 @@ def score_policy(
     split: Split,
     count: int,
     greedy: bool,
-) -> tuple[dict[str, float], list[Outline]]:
-    """Shares the scenarios out among the ranks. Each gets the metrics of all episodes, and the outlines of its own."""
+) -> tuple[dict[str, float], Rollout]:
+    """Shares the scenarios out among the ranks. Each gets all episodes with their metrics, and its own outlines."""
     share = scenarios_to_score(task, split, count)[runtime.rank :: runtime.ranks]
     # This seed is the same in every evaluation, and differs from that of every rank's own policy.
     collector.reset_opponents(seed=runtime.ranks + runtime.rank)
@@ -106,7 +106,7 @@ def score_policy(
         warning = "%d of %d %s episodes had not ended after %d steps (Experiment.max_eval_steps), and were stopped."
         logging.getLogger("ginrl").warning(warning, capped, len(episodes), split, collector.max_episode_steps)
         metrics["capped_episodes"] = capped
-    return metrics, rollout.outlines
+    return metrics, replace(rollout, episodes=episodes)
 
 
 def calibration(
@@ -120,7 +120,7 @@ def calibration(
         rl2 = np.zeros((len(some), spaces.rl2_width), np.float32)
         time = np.zeros(len(some), np.int64)
         if forecast := learner.forecast(Timesteps.of(observations, rl2, time)):
-            returns = [np.dot(rewards, forecast.discount ** np.arange(len(rewards))) for _, rewards in some]
+            returns = [np.dot(rewards, forecast.discount ** np.arange(len(rewards))) for _, rewards, *_ in some]
             pairs += zip(forecast.values.tolist(), returns, strict=True)
     pairs = runtime.gather(pairs)
     return dict(zip(("value", "return"), np.mean(pairs, axis=0).tolist(), strict=True)) if pairs else {}

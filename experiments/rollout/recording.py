@@ -70,10 +70,12 @@ def _stacked(rows: list[dict[str, np.ndarray]], keys: Iterable[str]) -> dict[str
 
 
 class Outline(NamedTuple):
-    """The first observation and the rewards, to compare predicted with actual returns. Evaluations keep only this."""
+    """What an evaluation keeps of an agent's episode, to set it beside the critic's forecast and the data."""
 
-    observation: dict[str, np.ndarray]
+    observation: dict[str, np.ndarray]  # the first
     rewards: list[float]
+    actions: list[Any]
+    later: list[dict[str, np.ndarray]]  # as many of the next observations as fit in CHUNK_BYTES
 
 
 @dataclass(slots=True)

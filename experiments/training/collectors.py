@@ -18,11 +18,12 @@ from ..experiment import Experiment
 from ..loading.opponents import load_opponent
 from ..metrics.logger import Progress
 from ..rollout.collector import Collector
-from ..rollout.evaluation import calibration, score_policy
+from ..rollout.evaluation import score_policy
 from ..rollout.recording import Rollout
 from .context import RunContext
 
 SMALLEST_CAP_GB = 1 / 32  # less experience than this waits for the buffer in memory, whatever the buffer's cap
+LONGEST_UNCUT = 1000  # steps of an episode, or eight windows if those are more
 HELD_WHOLE = (
     "An epoch's observations take more than ReplayBuffer.memory_cap_gb. They stay in memory all the same, since {}. "
     "To need less, lower Experiment.parallel_actors or Experiment.train_timesteps_per_epoch."
@@ -87,18 +88,16 @@ class PhaseCollectors:
             steps=sum(part.steps for part in parts),
         )
 
-    def score(self, split: Split, episodes: int) -> tuple[dict[str, float], dict[str, float]]:
-        """The task's metrics on that split. On dev, also the critic's predicted returns beside the actual ones."""
+    def score(self, split: Split, episodes: int) -> tuple[dict[str, float], Rollout]:
+        """The task's metrics on that split, and the episodes. Only those that the learner played have outlines."""
         settings, runtime = self._settings, self._runtime
         task = settings.require_task("score in")
         scripted = settings.script is not None and not settings.learns  # then the script is all there is to score
         collector = self._collector(split, settings.task_script if scripted else None)
         policy = self._policy(scripted, split, seed=runtime.rank)
         greedy = settings.greedy(training=False)
-        metrics, outlines = score_policy(policy, task, collector, runtime, split, episodes, greedy)
-        if split != "dev" or scripted:
-            return metrics, {}
-        return metrics, calibration(self._learner, self._spaces, outlines, runtime)
+        metrics, played = score_policy(policy, task, collector, runtime, split, episodes, greedy)
+        return metrics, Rollout(episodes=played.episodes) if scripted else played
 
     def _collector(self, split: Split, script: str | None) -> Collector:
         if split not in self._collectors:
@@ -114,7 +113,9 @@ class PhaseCollectors:
         return self._collectors[split]
 
     def _piece_length(self) -> float:
-        return self._settings.piece_length(self._epoch_rng)
+        """An episode that never ends has to reach the buffer too."""
+        length = self._settings.piece_length(self._epoch_rng)
+        return length if length < math.inf else max(LONGEST_UNCUT, 8 * self._settings.max_seq_len)
 
     def _policy(self, scripted: bool, split: Split, seed: int) -> Policy:
         if scripted:

@@ -4,24 +4,29 @@ import logging
 import time
 import zlib
 from collections.abc import Iterator
-from typing import Any
+from contextlib import closing
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
-from ...data import Trajectory
+from ...data import Trajectory, UserError
 from ...data.dataset import Split
 from ...envs import Episode, Task
 from ..experiment import Experiment
 from ..metrics.logger import MetricsLogger, Progress
 from ..metrics.normalized import normalized_scores
-from ..rollout.evaluation import average, metrics_of
+from ..rollout.evaluation import average, calibration, metrics_of
+from ..rollout.recording import Rollout
+from ..rollout.versus_data import versus_data
+from ..storage.dev_episodes import DevEpisodes
 from .collectors import PhaseCollectors
 from .context import RunContext
+from .display import ProgressDisplay
 
 log = logging.getLogger("ginrl")
 MetricGroups = dict[str, dict[str, float]]  # logged as '<group>/<name>'
+SKIPS_TO_SETTLE = 25  # as fp16's loss scale may need
+MOST_SKIPPED = 0.1  # of a phase's further updates
 
 
 class Phase:
@@ -50,6 +55,8 @@ class Phase:
         self.checkpoints = context.folder.checkpoints(name)
         self.progress = Progress()
         self.logger = MetricsLogger(name, self.progress, context.trackers)
+        self._display = ProgressDisplay(name, self.logger.latest, self.runtime.writes)
+        self._scored = Rollout()  # the episodes of the latest evaluation
         self.collectors = PhaseCollectors(experiment, self.spaces, self.learner, context, self.progress)
 
     def close(self) -> None:
@@ -66,12 +73,12 @@ class Phase:
         return self.progress.epoch >= self.total_epochs or bool(self.settings.criteria.met(self.progress.stopped))
 
     def remaining_epochs(self) -> Iterator[int]:
-        """Yields the next epoch's number until the phase is finished, under a progress bar."""
-        with self._progress_bar(None, "epoch", self.total_epochs, initial=self.progress.epoch) as bar:
+        """Yields the next epoch's number until the phase is finished, and shows its progress."""
+        with closing(self._display):
+            self._display.start(self.progress.epoch)
             while not self.finished:
                 yield self.progress.epoch
-                bar.total = self.total_epochs
-                bar.update()
+                self._display.show(self.progress.epoch, self.progress.epoch if self.finished else self.total_epochs)
 
     def begin_epoch(self, epoch: int) -> np.random.Generator:
         """Seeds this epoch's random generators from the run's seed, the phase, the epoch and the rank.
@@ -97,9 +104,6 @@ class Phase:
         self.progress.env_steps += rollout.steps
 
         trajectories = rollout.trajectories
-        if not (trajectories or self.dataset.steps()):
-            warning = "%s: no episode has ended yet, so nothing is stored. Experiment.traj_save_len cuts long ones."
-            log.warning(warning, self.name)
         if settings.script is not None:  # demonstrations are fixed data, and not the learner's own experience
             self.dataset.add(trajectories, protected=True)
             trajectories = []
@@ -124,12 +128,24 @@ class Phase:
     def learn(self, trajectories: list[Trajectory]) -> None:
         """Lets the learner make this epoch's updates, and logs their mean metrics at intervals."""
         settings = self.settings
-        updates = self.learner.learn(trajectories, self.optim)
-        for metrics in self._progress_bar(updates, "update", settings.updates_per_epoch, leave=False, delay=3):
+        for made, metrics in enumerate(self.learner.learn(trajectories, self.optim)):
             self.logger.note_update(metrics)
             if len(self.logger.pending) * settings.batches_per_update >= settings.log_interval:
-                self.logger.log_updates(self.optim.skipped())
-        self.logger.log_updates(self.optim.skipped())
+                self._log_updates()
+            if not self.learner.on_policy:  # which makes as many updates as its rollout needs
+                share = (made + 0.5) / max(settings.updates_per_epoch, made + 1)
+                self._display.show(self.progress.epoch + share, self.total_epochs)
+        self._log_updates()
+
+    def _log_updates(self) -> None:
+        skipped = self.optim.skipped()
+        self.logger.log_updates(skipped)
+        if skipped > SKIPS_TO_SETTLE + MOST_SKIPPED * self.optim.updates:
+            raise UserError(
+                f"{skipped:,} of the {self.optim.updates:,} updates of '{self.name}' had a loss or gradient that was "
+                "NaN or infinite, so their batches are never learnt from. Look for extreme values in the data, lower "
+                "Experiment.learning_rate, or set Experiment.mixed_precision = 'no'."
+            )
 
     def end_epoch(self, episode_metrics: MetricGroups, seconds: dict[str, float]) -> None:
         """Counts the epoch, logs it, and checks the stop criteria."""
@@ -155,19 +171,25 @@ class Phase:
             progress.best_score = ranking
             if is_best:
                 progress.best_epoch = progress.epoch
+        if progress.best_epoch == progress.epoch and self.task and self.runtime.writes:
+            rewards = [max(outline.rewards, default=0.0) for outline in self._scored.outlines]
+            DevEpisodes(self.context.folder, self.name).write(self._scored.episodes, max(rewards, default=0.0))
         self._check_stop_criteria()
 
     def score(self, split: Split, episodes: int, suffix: str = "") -> dict[str, float]:
         """Evaluates the present weights on a split, and logs the metrics under its name with that suffix."""
         started = time.perf_counter()
+        groups = {}
         if self.task is None:
             torch.manual_seed(0)  # the TD target draws critics at random, and a resumed run must score alike
-            metrics, critic_metrics = self.learner.validate(split), {}
+            metrics = self.learner.validate(split)
         else:
-            metrics, critic_metrics = self.collectors.score(split, episodes)
+            metrics, self._scored = self.collectors.score(split, episodes)
             metrics |= normalized_scores(metrics, self.task, self.references)
-        seconds = {"evaluate": time.perf_counter() - started}
-        self.logger.log(**{split + suffix: metrics}, critic=critic_metrics, seconds=seconds)
+            if split == "dev":
+                groups["critic"] = calibration(self.learner, self.spaces, self._scored.outlines, self.runtime)
+                groups["versus_data"] = versus_data(self._scored.outlines, self.dataset, self.spaces)
+        self.logger.log(**{split + suffix: metrics}, **groups, seconds={"evaluate": time.perf_counter() - started})
 
         headline = self.task.headline if self.task else ()
         shown = next(name for name in (*headline, *metrics) if name in metrics)
@@ -180,7 +202,3 @@ class Phase:
         latest = self.runtime.from_first(self.logger.latest)  # some metrics, such as the losses, differ among ranks
         criteria.check_names(latest, self.task is not None)
         self.progress.stopped = criteria.met(latest)
-
-    def _progress_bar(self, items: Any, unit: str, total: int, **options: Any) -> Any:
-        hidden = None if self.runtime.writes else True  # None shows it on a terminal only
-        return tqdm(items, self.name, total, unit=unit, disable=hidden, **options)

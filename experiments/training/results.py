@@ -7,12 +7,9 @@ from ...data import UserError
 from ..metrics.normalized import references_of
 from ..storage.checkpoints import Checkpoint
 from ..storage.weights import load_weights
+from .films import film, is_filmed
 from .phase import Phase
 
-NO_UPDATE = (
-    "The phase '%s' made no update: its learner was still waiting for experience. See Agent.warmup_env_steps, and for "
-    "episodes that do not end Experiment.traj_save_len."
-)
 ALL_REJECTED = "no checkpoint is selected"  # the last line of such a run's log.txt ends so
 
 
@@ -20,8 +17,6 @@ def conclude(phase: Phase, only_scores: bool = False) -> dict[str, Any]:
     """Returns the phase's entry in summary.json."""
     settings = phase.settings
     selected = _selected_checkpoint(phase)
-    if settings.learns and not (only_scores or phase.optim.updates):
-        logging.getLogger("ginrl").warning(NO_UPDATE, phase.name)
     summary = _summary(phase, selected)
 
     if phase.scenarios and phase.runtime.writes:
@@ -35,6 +30,10 @@ def conclude(phase: Phase, only_scores: bool = False) -> dict[str, Any]:
         if settings.score_last:
             selected_is_last = phase.progress.best_epoch == phase.progress.epoch
             summary["heldout_last"] = summary["heldout"] if selected_is_last else _score_last_checkpoint(phase)
+    if phase.optim.updates and not only_scores and is_filmed(phase):
+        phase.close()  # a simulator or a device may serve only one environment at a time
+        load_weights(phase.learner, selected.weights(), str(selected.path))
+        film(phase)
     return summary
 
 

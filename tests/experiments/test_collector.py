@@ -154,10 +154,14 @@ def test_staggered_pieces_stay_within_a_window_of_their_length():
     assert {experiment.piece_length(rng) for _ in range(100)} == {8, 9, 10, 11, 12}
 
 
-def test_forced_resets_keep_the_fragments_and_an_empty_buffer_is_explained(tmp_path, caplog):
+def test_forced_resets_keep_the_fragments(tmp_path):
     run(tmp_path, *ENDLESS, "Experiment.epochs = 4", "Experiment.force_reset_train_envs_every = 2")
     assert [(t.first_step, len(t)) for t in stored(tmp_path / "buffer/fifo")] == [(0, 20), (0, 20)]
-    assert caplog.text.count("no episode has ended yet") == 1
+
+
+def test_an_episode_that_never_ends_is_learnt_from(tmp_path):
+    run(tmp_path, *ENDLESS, "Experiment.epochs = 3", "Experiment.train_timesteps_per_epoch = 500")
+    assert column(tmp_path, "updates")[-1] == 4  # from the second epoch on
 
 
 def test_evaluation_stops_at_its_cap_and_says_so(tmp_path, caplog):

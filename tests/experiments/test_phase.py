@@ -117,10 +117,9 @@ def test_learning_and_collecting_start_at_their_epochs(toy_data, tmp_path):
 
 
 @pytest.mark.parametrize("steps, updates", [(25, [0, 0, 2]), (1000, [0, 0, 0])])
-def test_learning_waits_for_warmup_env_steps(steps, updates, tmp_path, caplog):
+def test_learning_waits_for_warmup_env_steps(steps, updates, tmp_path):
     run(tmp_path, f"Agent.warmup_env_steps = {steps}")
     assert [record["updates"] for record in records(tmp_path, "dev/mean_return")] == updates
-    assert ("made no update" in caplog.text) == (not any(updates))
 
 
 @pytest.mark.parametrize("rights", [True, False])

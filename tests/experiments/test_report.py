@@ -4,6 +4,7 @@ import base64
 import json
 import shutil
 from html.parser import HTMLParser
+from unittest.mock import ANY
 from xml.etree import ElementTree
 
 import numpy as np
@@ -12,8 +13,8 @@ from toy_runs import NO_ENVIRONMENT, PHASES, RELAY, column, run, run_ppo
 
 from ginrl.experiments.analysis.report import plots
 from ginrl.experiments.analysis.report.history import Curve, History, mean_curve
-from ginrl.experiments.analysis.report.page import data_return
-from ginrl.experiments.analysis.run_groups import Result
+from ginrl.experiments.metrics.run_log import RunLog
+from ginrl.experiments.storage.folder import RunFolder
 
 SCRIPTED = [*PHASES, "first/Experiment.script = 'random'", "first/Experiment.train_batches_per_epoch = 0"]
 
@@ -55,7 +56,10 @@ def test_a_report_holds_scores_figures_and_differences_and_fetches_nothing(runs,
         ginrl("report", *sorted(runs.iterdir()), "--out", tmp_path / name / "report.html")
     assert (tmp_path / "one/report.html").read_bytes() == (tmp_path / "two/report.html").read_bytes()
     page = Page(tmp_path / "one/report.html")
-    assert list(page.images) == ["dev/mean_return", "recent/mean_return", "values and returns", "seconds by activity"]
+    assert list(page.images)[:3] == ["dev/mean_return", "recent/mean_return", "recent/mean_length"]
+    assert page.images.keys() > {"learn/critic_loss", "critic/value and critic/return", "seconds by activity"}
+    assert ["1 agent", "Cue", ANY, "first: 0 updates, 40 steps\nsecond: 4 updates, 40 steps"] in page.rows
+    assert ["1 agent", "second", "4", ANY, "3 / 4 / 5", "50%", "50%", "0%"] in page.rows
     assert not page.tags & {"script", "link", "iframe", "a"}
     heldout = [column(runs / f"agent-seed{seed}", "heldout/mean_return")[-1] for seed in (0, 1)]
     row = next(row for row in page.rows if row[:2] == ["second", "0, 1"])
@@ -68,7 +72,7 @@ def test_a_report_holds_scores_figures_and_differences_and_fetches_nothing(runs,
 
 def test_the_figures_draw_what_was_logged(runs):
     history = History(folder := runs / "other")
-    level = data_return(Result.read(folder), history)
+    level = RunLog(RunFolder(folder)).data_return
     assert level == json.loads((folder / "summary.json").read_text())["phases"]["first"]["train"]["mean_return"]
     arms = [plots.ArmCurves("#123456", [history], level)]
     figure = plots.curves(arms, ["first", "second"], "", {"dev/mean_return": "-"}, with_data=True)

@@ -15,8 +15,10 @@ from matplotlib.figure import Figure
 
 from ....data import UserError
 from ...metrics.normalized import NORMALIZED, RETURN
+from ...metrics.panels import PANELS, Panel
 from ...runtime.files import write_output
 from ...runtime.privacy import shareable
+from ...storage.dev_episodes import ENDINGS
 from ..across_tasks import across_tasks
 from ..intervals import interval
 from ..naming import numbered
@@ -24,6 +26,7 @@ from ..run_groups import Arm, Result, arms_of
 from ..tables import cell, task_rows
 from . import plots
 from .history import History
+from .overview import Overview
 
 TEMPLATE = Path(__file__).with_name("template.html")
 
@@ -33,17 +36,7 @@ class Plot(NamedTuple):
     description: str
     figure: Figure
     legend: dict[str, str]  # name -> colour, for its PDF
-
-
-def data_return(run: Result, history: History) -> float | None:
-    """The mean return of the offline data, or else of what a script recorded."""
-    offline = [value for phase in history.phases for value in history.values(phase, "data/offline_mean_return")]
-    scripted = [
-        summary["train"][RETURN]
-        for phase, summary in run.phases.items()
-        if "train" in summary and run.setting(phase, "Experiment.script")
-    ]
-    return next(iter([*offline, *scripted]), None)
+    look_for: str = ""
 
 
 def differences(arms: Sequence[Arm]) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
@@ -98,16 +91,21 @@ def _scores(arm: Arm, metric: str, normalized: bool) -> Iterator[list[str]]:
         yield row
 
 
-def _curves(
-    drawn: Sequence[plots.ArmCurves], phases: Sequence[str], metrics: Sequence[str]
-) -> Iterator[tuple[str, str, Figure]]:
-    """Each figure of curves, with its section and its description. A phase with no data has no panel."""
-    for section, name in [*(("dev", f"dev/{metric}") for metric in metrics), ("training", f"recent/{RETURN}")]:
-        if shown := _phases_with(name, drawn, phases):
-            yield section, name, plots.curves(drawn, shown, name, {name: "-"}, name.partition("/")[2] == RETURN)
-    if shown := _phases_with("critic/value", drawn, phases):
-        styles = {"critic/value": "-", "critic/return": "--"}
-        yield "critic", "values and returns", plots.curves(drawn, shown, "discounted return", styles)
+def _curves(drawn: Sequence[plots.ArmCurves], phases: Sequence[str], metrics: Sequence[str]) -> Iterator[Plot]:
+    """The dev metrics, and then the panels of the table that these runs have logged."""
+    dev = [Panel("Score", f"dev/{metric}", (f"dev/{metric}",), "") for metric in metrics]
+    for panel in [*dev, *(panel for panel in PANELS if panel.section != "Time")]:
+        names = [name for name in panel.metrics if _phases_with(name, drawn, phases)]
+        runs = [run for arm in drawn for run in arm.seeds]
+        is_idle = not any(run.values(phase, name).any() for run in runs for phase in phases for name in names)
+        is_drawn = panel not in dev and any(each.title in names for each in dev)
+        if not names or is_drawn or (is_idle and panel.section == "Training"):
+            continue
+        shown = [phase for phase in phases if any(_phases_with(name, drawn, [phase]) for name in names)]
+        styles = dict(zip(names, ("-", "--"), strict=False))
+        is_return = names[0].partition("/")[2] == RETURN
+        figure = plots.curves(drawn, shown, panel.title, styles, with_data=is_return, wide=panel in dev)
+        yield Plot("dev" if panel in dev else panel.section, " and ".join(names), figure, {}, panel.look_for)
 
 
 def _phases_with(name: str, drawn: Sequence[plots.ArmCurves], phases: Sequence[str]) -> list[str]:
@@ -128,22 +126,22 @@ def _plots(
         yield Plot("tasks", "interquartile mean", plots.interquartile_means(summary, colours), {})
     for task in dict.fromkeys(arm.task for arm in arms):
         legend = {arm.method or arm.name: each.colour for arm, each in pairs if arm.task == task}
-        for section, description, figure in _curves([each for arm, each in pairs if arm.task == task], phases, metrics):
+        for plot in _curves([each for arm, each in pairs if arm.task == task], phases, metrics):
             if task:
-                figure.suptitle(task, x=0.01, horizontalalignment="left", fontweight="bold")
-            yield Plot(section, f"{task} {description}".lstrip(), figure, legend)
+                plot.figure.suptitle(task, x=0.01, horizontalalignment="left", fontweight="bold")
+            yield plot._replace(description=f"{task} {plot.description}".lstrip(), legend=legend)
     legend = {f"{number}: {arm.name}": each.colour for number, (arm, each) in enumerate(pairs, 1)}
     yield Plot("time", "seconds by activity", plots.time_spent(drawn, _phases_with("updates", drawn, phases)), legend)
 
 
-def _read_curves(arms: Sequence[Arm]) -> list[plots.ArmCurves]:
+def _read_curves(arms: Sequence[Arm], overviews: Sequence[Overview]) -> list[plots.ArmCurves]:
     """A method has the same colour on every task."""
     methods = list(dict.fromkeys(arm.method or arm.name for arm in arms))
     colours = dict(zip(methods, plots.colours(len(methods)), strict=True))
     drawn = []
-    for arm in arms:
+    for arm, overview in zip(arms, overviews, strict=True):
         seeds = [History(run.path) for run in arm.runs.values()]
-        returns = [each for each in map(data_return, arm.runs.values(), seeds) if each is not None]
+        returns = [log.data_return for log in overview.logs.values() if log.data_return is not None]
         drawn.append(
             plots.ArmCurves(colours[arm.method or arm.name], seeds, float(np.mean(returns)) if returns else None)
         )
@@ -167,17 +165,18 @@ def write_report(
     if out and out.suffix.lower() != ".html":
         raise UserError(f"The report is a web page, so --out must end in .html, and {out} does not.")
     arms = arms_of(runs, allow_repeats=True)
-    drawn = _read_curves(arms)
+    overviews = list(map(Overview, arms))
+    drawn = _read_curves(arms, overviews)
     summary = across_tasks([arm for arm in arms if not arm.base], metrics[0] if metrics else None)
     logged = dict.fromkeys(name for arm in drawn for run in arm.seeds for name in run.names())
     metrics = _metrics([run for arm in arms for run in arm.runs.values()], list(logged), metrics)
 
-    images: dict[str, list[tuple[str, str]]] = {}
+    images: dict[str, list[tuple[Plot, str]]] = {}
     with matplotlib.style.context(["default", plots.STYLE]):
         shown = list(_plots(arms, drawn, metrics, summary))
         for plot in shown if out else ():
             svg = base64.b64encode(plots.to_svg(plot.figure)).decode()
-            images.setdefault(plot.section, []).append((plot.description, svg))
+            images.setdefault(plot.section, []).append((plot, svg))
         if figures:
             _write_pdfs(shown, figures)
     if out is None:
@@ -186,6 +185,8 @@ def write_report(
     normalized = f"dev/{NORMALIZED}" in logged and metrics[0] != NORMALIZED
     page = jinja2.Template(TEMPLATE.read_text(encoding="utf-8"), autoescape=True).render(
         arms=[(arm, each, list(_scores(arm, metrics[0], normalized))) for arm, each in zip(arms, drawn, strict=True)],
+        overviews=overviews,
+        endings=ENDINGS,
         metric=metrics[0],
         normalized=normalized,
         task_rows=summary and task_rows(summary),

@@ -56,25 +56,30 @@ def _panels(figure: Figure, phases: Sequence[str], label: str) -> Iterator[tuple
         yield phase, axes
 
 
-def _figure() -> Figure:
-    return Figure((10, 2.9), layout="constrained")
+def _figure(wide: bool = True) -> Figure:
+    return Figure((10, 2.9) if wide else (5, 2.4), layout="constrained")
 
 
 def curves(
-    arms: Sequence[ArmCurves], phases: Sequence[str], label: str, styles: Mapping[str, str], with_data: bool = False
+    arms: Sequence[ArmCurves],
+    phases: Sequence[str],
+    label: str,
+    styles: Mapping[str, str],
+    with_data: bool = False,
+    wide: bool = True,
 ) -> Figure:
     """Draws each seed as a thin line, and their mean as a thick one within its 95% confidence band.
 
     `styles` maps each metric to its line style. With `with_data`, a dotted line marks the data's mean return.
     """
-    figure = _figure()
+    figure = _figure(wide)
     bands = []
     levels = {arm.data_return for arm in arms if with_data and arm.data_return is not None}
     for phase, axes in _panels(figure, phases, label):
         by_steps = all(any(run.collects(phase) for run in arm.seeds) for arm in arms if arm.reached(phase))
         axes.set_xlabel("environment steps" if by_steps else "updates")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(4 if wide else 3, integer=True))
         for arm in arms:
             for name, style in styles.items():
                 seeds = [curve for run in arm.seeds if len((curve := run.curve(phase, name, by_steps)).x)]
@@ -140,7 +145,8 @@ def interquartile_means(summary: dict[str, Any], colours: Mapping[str, str]) -> 
 
 def add_legend(figure: Figure, colours: Mapping[str, str]) -> None:
     """Names the colours below the panels, for a figure that is shown without the page's key."""
-    columns = max(1, min(len(colours), 130 // (max(map(len, colours)) + 8)))  # about 130 characters fit across
+    across = int(13 * figure.get_figwidth())  # characters
+    columns = max(1, min(len(colours), across // (max(map(len, colours)) + 8)))
     figure.set_figheight(figure.get_figheight() + 0.2 * np.ceil(len(colours) / columns))
     lines = [Line2D([], [], color=colour, linewidth=2) for colour in colours.values()]
     figure.legend(lines, list(colours), loc="outside lower center", ncols=columns)

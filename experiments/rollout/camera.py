@@ -1,0 +1,52 @@
+"""Saves an environment's frames. This runs in a worker, so that a graphics driver cannot take the run down with it."""
+
+import os
+from collections.abc import Iterable
+from ctypes.util import find_library
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from ...data.dataset import Split
+from ...envs import Task
+
+LONGEST_SIDE = 320  # pixels
+
+
+def draw_without_display() -> None:
+    """Lets MuJoCo draw through EGL where there is no display. It reads this choice when it is first imported."""
+    if not os.environ.get("DISPLAY") and find_library("EGL"):
+        os.environ.setdefault("MUJOCO_GL", "egl")
+
+
+class Camera:
+    """One of the task's environments, which saves frames as FOLDER/EPISODE-STEP.bmp.
+
+    `shots` gives the steps to draw, for each episode in turn. The last two arguments are those of `Task.make`.
+    """
+
+    def __init__(self, task: Task, folder: Path, shots: Iterable[set[int]], split: Split, script: None) -> None:
+        draw_without_display()
+        self._env: Any = task.make_rendered(split)
+        self._folder = folder
+        self._episodes = enumerate(shots)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._env, name)
+
+    def reset(self, **start: Any) -> Any:
+        self._episode, self._shots = next(self._episodes)
+        self._step = 0
+        return self._drawn(self._env.reset(**start))
+
+    def step(self, action: Any) -> Any:
+        self._step += 1
+        return self._drawn(self._env.step(action))
+
+    def _drawn(self, result: Any) -> Any:
+        if self._step in self._shots:
+            frame = Image.fromarray(self._env.render())
+            frame.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+            frame.save(self._folder / f"{self._episode}-{self._step:09d}.bmp")
+        return result

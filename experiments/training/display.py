@@ -1,0 +1,104 @@
+"""Shows how far a phase has come: as a bar in a terminal or a notebook, and elsewhere as a line at intervals."""
+
+import logging
+import sys
+import time
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from tqdm import tqdm
+
+from ..metrics.panels import SUCCESS
+
+log = logging.getLogger("ginrl")
+BAR_SECONDS = 0.5  # between two drawings
+LINE_SECONDS = 30.0
+SETTLING_SECONDS = 10.0  # before the pace is trusted enough to warn by
+VERY_LONG = 12 * 3600.0
+TAKES_LONG = (
+    "At this pace the phase '%s' takes %s more. For less, lower Experiment.epochs or Experiment.env_steps, or start "
+    "from a recipe such as 'online' or 'offline_to_online'. `ginrl check` estimates a whole run."
+)
+# A label, and the metrics of which it shows the first that has been logged.
+SHOWN = {
+    "return": ["recent/mean_return"],
+    "success": [f"{group}/{name}" for group in ("recent", "dev") for name in SUCCESS],
+    "dev": ["dev/mean_return", "dev/action_nll"],
+}
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+class Mark(NamedTuple):
+    time: float
+    epochs: float  # that were done by then
+
+
+class ProgressDisplay:
+    """`latest` holds the last value of each metric. Of several processes, only one `shows` anything."""
+
+    def __init__(self, phase: str, latest: Mapping[str, Any], shows: bool) -> None:
+        self._phase = phase
+        self._latest = latest
+        self._shows = shows
+        self._has_bar = _has_screen()
+        self._has_warned = False
+        self._bar: tqdm | None = None
+        self.start(0)
+
+    def start(self, epochs: int) -> None:
+        """Starts the clock, with that many epochs done before."""
+        self._start = self._older = self._newer = Mark(time.monotonic(), epochs)
+        self._shown_at = self._start.time
+
+    def show(self, epochs: float, total: int) -> None:
+        """Takes the epochs that are done, with the share of the current one. It may be called after every update."""
+        now = Mark(time.monotonic(), epochs)
+        # The pace is that of the run's later half or more, so that a warm-up or a compilation is soon forgotten.
+        if now.time - self._start.time > 2 * (self._newer.time - self._start.time):
+            self._older, self._newer = self._newer, now
+        is_due = now.time - self._shown_at >= (BAR_SECONDS if self._has_bar else LINE_SECONDS)
+        if not self._shows or epochs <= self._older.epochs:
+            return
+        left = (total - epochs) * (now.time - self._older.time) / (epochs - self._older.epochs)
+        if left > VERY_LONG and now.time - self._older.time > SETTLING_SECONDS and not self._has_warned:
+            self._has_warned = True
+            log.warning(TAKES_LONG, self._phase, duration(left))
+        if not (is_due or epochs in (self._start.epochs + 1, total)):
+            return
+
+        self._shown_at = now.time
+        ending = f"{duration(left)} left" if epochs < total else f"took {duration(now.time - self._start.time)}"
+        status = ", ".join([f"epoch {int(epochs)}/{total}", *self._scores(), ending])
+        if self._has_bar:
+            self._draw(epochs / total, status)
+        else:
+            log.info("%s: %.0f%%, %s", self._phase, 100 * epochs / total, status)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def _scores(self) -> list[str]:
+        scores = []
+        for label, names in SHOWN.items():
+            values = [self._latest[name] for name in names if name in self._latest]
+            scores += [f"{label} {value:{'.0%' if label == 'success' else '.4g'}}" for value in values[:1]]
+        return scores
+
+    def _draw(self, share: float, status: str) -> None:
+        if self._bar is None:
+            layout = "{desc} {percentage:3.0f}%|{bar}|{postfix}"
+            self._bar = tqdm(desc=self._phase, total=1, bar_format=layout, dynamic_ncols=sys.stderr.isatty())
+        self._bar.n = share
+        self._bar.set_postfix_str(status)
+
+
+def _has_screen() -> bool:
+    """A notebook's stream is no terminal, but it can redraw a line."""
+    return sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")

@@ -1,0 +1,50 @@
+import io
+import logging
+import sys
+from types import SimpleNamespace
+
+import pytest
+from toy_runs import run
+
+from ginrl.experiments.training import display
+
+
+@pytest.fixture
+def pace(monkeypatch, caplog):
+    """Shows a phase whose epochs take those seconds, and returns the lines that were logged."""
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(display, "time", clock)
+    caplog.set_level(logging.INFO)
+
+    def show(seconds, total):
+        shown = display.ProgressDisplay("tune", {"recent/mean_return": 12.5, "recent/mean_success": 0.25}, shows=True)
+        for epoch, each in enumerate(seconds, 1):
+            clock.now += each
+            shown.show(epoch, total)
+        shown.close()
+        return caplog.messages
+
+    return show
+
+
+def test_a_log_gets_a_line_at_intervals_and_forgets_a_slow_start(pace):
+    assert pace([20] + [1] * 79, total=80) == [
+        "tune: 1%, epoch 1/80, return 12.5, success 25%, 26 min left",
+        "tune: 39%, epoch 31/80, return 12.5, success 25%, 49 s left",
+        "tune: 76%, epoch 61/80, return 12.5, success 25%, 19 s left",
+        "tune: 100%, epoch 80/80, return 12.5, success 25%, took 99 s",
+    ]
+
+
+def test_a_very_long_phase_says_so_once(pace):
+    (warning,) = [line for line in pace([1400] * 3, total=1000) if line.startswith("At this pace")]
+    assert "'tune' takes 16 days more" in warning
+
+
+@pytest.mark.parametrize("stream", [{"isatty": lambda self: True}, {"__module__": "ipykernel.iostream"}])
+def test_a_terminal_and_a_notebook_get_a_bar_in_place_of_lines(stream, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", screen := type("Screen", (io.StringIO,), stream)())
+    run(tmp_path)
+    last = screen.getvalue().split("\r")[-1]
+    assert last.startswith("train 100%|") and "epoch 2/2, return " in last
+    assert "epoch 2/2" not in (tmp_path / "log.txt").read_text()
