@@ -68,6 +68,7 @@ setup(
         "robotics": ["gymnasium-robotics>=1.4.2", "gymnasium[mujoco]", "mujoco<3.12"],
         "tensorboard": ["tensorboard>=2.18"],
         "video": ["gymnasium[classic-control]", "imageio[ffmpeg]"],
+        "zarr": ["zarr>=3.1"],
         "bench": ["stable-baselines3>=2.7"],
         "dev": [
             "build",

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -37,6 +37,7 @@ class Storage:
     cache: dict[Any, Any] = field(default_factory=dict)  # shared by a run's phases, so that a file is read once
     tasks: Sequence[str] = ()  # their names, in a run with several
     make_env: Callable[[str | None], Any] | None = None  # of the task of that name, or with None of the only task
+    time_limits: Mapping[str | None, int | None] = field(default_factory=dict)  # of the environments, named likewise
 
 
 class Dataset(ABC):
@@ -143,7 +144,7 @@ def _pack_by_block(draw: Draw, spaces: Spaces, pad_to: int | None) -> Batch[np.n
     by_block = np.argsort(draw.block, kind="stable")
     reads, headers = [], []
     for own in np.split(by_block, np.flatnonzero(np.diff(draw.block[by_block])) + 1):
-        block, members = draw.blocks[draw.block[own[0]]], draw.member[own]
+        block, members = draw.blocks[int(draw.block[own[0]])], draw.member[own]
         reads.append(block.read(members, draw.start[own], draw.stop[own]))
         headers.append(block.headers.take(members))
     joined = Headers(*map(np.concatenate, zip(*headers, strict=True)))

@@ -124,7 +124,11 @@ class Experiment(Settings):
         compress = self.save_trajs_as == "npz-compressed"
         hold_out = self.task is None  # without an environment, dev and heldout are parts of the data
         storage = Storage(spaces, buffer, scratch, self.dset_max_size, may_delete, compress, writes, hold_out, cache)
-        return replace(storage, tasks=self.task.task_names, make_env=self._make_env) if self.task else storage
+        if self.task is None:
+            return storage
+        tasks = self.task.tasks if isinstance(self.task, MultiTask) else {None: self.task}
+        limits = {name: task.time_limit for name, task in tasks.items()}
+        return replace(storage, tasks=self.task.task_names, make_env=self._make_env, time_limits=limits)
 
     def _make_env(self, name: str | None) -> Any:
         task = self.require_task("make")

@@ -1,5 +1,6 @@
 """The base class of datasets that do not change during a run."""
 
+import hashlib
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..dataset import BlockDataset, Sampling, Split, Storage
-from ..errors import UserError, warn_once
+from ..errors import UserError
 from ..readers.episode_stats import EpisodeStats
 from ..readers.fit_to_spaces import fit_to_spaces
 from ..readers.infer_spaces import SpaceInference
@@ -15,10 +16,11 @@ from ..readers.record import Record
 from ..spaces import Spaces
 from ..storage.disk_overflow import MemoryBudget
 from ..storage.store import Block, TrajectoryStore
+from ..text import is_text
 from ..trajectory import Trajectory
 from .sampling import Draw, WindowSampler
-from .task_labels import check_tasks, mean_returns, warn_of_several_tasks
-from .transforms import open_transforms
+from .task_labels import check_tasks, mean_returns, trajectories_in
+from .transforms import check_transforms, open_transforms
 
 HELD_SHARE = 0.05  # with no environment, the share of episodes kept for dev, and again for heldout
 
@@ -31,6 +33,7 @@ class FixedDataset(BlockDataset):
     _samplers: dict[str, WindowSampler] = {}
     _stats = EpisodeStats()
     _task_returns: dict[str, float] = {}
+    _split_seed: int | None = None  # if a checkpoint names one, it shuffles the episodes into their splits
 
     @abstractmethod
     def trajectories(self) -> Iterable[Trajectory]:
@@ -52,34 +55,43 @@ class FixedDataset(BlockDataset):
 
     def _infer(self) -> SpaceInference:
         """Reads all the data to work out its spaces."""
-        found = SpaceInference(self.records())
-        if found.may_be_choices:
-            self._warn_of_whole_floats("If they are choices, yield them as integers.")
-        return found
-
-    def _warn_of_whole_floats(self, fix: str) -> None:
-        warn_once(f"{self}: the actions are floats, so they count as continuous, but all are whole numbers. {fix}")
+        return SpaceInference(self.records())
 
     def open(self, storage: Storage, state: dict[str, Any] | None = None) -> None:
         open_transforms(self._window_transforms, storage)
         store, self._stats = self._load(storage)
         check_tasks(str(self), store.blocks, storage.tasks)
-        if storage.make_env and not storage.tasks:
-            warn_of_several_tasks(str(self), store.blocks)
+        check_transforms(self._window_transforms, store.blocks)
         self._task_returns = mean_returns(store.blocks)
-        total = len(store)
-        splits = {"train": np.arange(total)}
-        if storage.hold_out and total:
-            if total < 3:
-                raise UserError(
-                    f"{self} has {total} usable episode(s). With no environment, one each is needed for training, "
-                    "dev and heldout: add episodes, or name an environment."
-                )
-            # A fixed seed and not the run's, so that every run and phase is scored on the same episodes.
-            order = np.random.default_rng(0).permutation(total)
-            held = max(1, round(total * HELD_SHARE))
-            splits = {"dev": order[:held], "heldout": order[held : 2 * held], "train": order[2 * held :]}
+        self._split_seed = (state or {}).get("split_seed")
+        splits = self._splits(store) if storage.hold_out and len(store) else {"train": np.arange(len(store))}
         self._samplers = {split: WindowSampler([store], members) for split, members in splits.items()}
+
+    def _splits(self, store: TrajectoryStore) -> dict[str, np.ndarray]:
+        """An episode's content gives it a place in [0, 1). Dev takes the lowest places, and heldout the highest.
+
+        So no seed and no other episode moves one that was trained on into either, and copies stay together.
+        """
+        if self._split_seed is not None:
+            order = np.random.default_rng(self._split_seed).permutation(len(store))
+            held = max(1, round(len(store) * HELD_SHARE))
+            return {"dev": order[:held], "heldout": order[held : 2 * held], "train": order[2 * held :]}
+        places, following = [], 0
+        for t in trajectories_in(store.blocks):
+            places.append(places[-1] if t.first_step == following > 0 else _place(t))
+            following = t.first_step + len(t)
+        # Among nothing but copies, there is no unseen episode to protect.
+        place = np.array(places) if len(set(places)) > 2 else np.linspace(0, 1, len(places))
+        if len(distinct := np.unique(place)) < 3:
+            raise UserError(
+                f"{self} has {len(distinct)} usable episode(s). With no environment, one each is needed "
+                "for training, dev and heldout: add episodes, or name an environment."
+            )
+        middle = distinct[len(distinct) // 2]
+        dev = (place == distinct[0]) | (place < min(HELD_SHARE, middle))
+        heldout = (place == distinct[-1]) | (place > max(1 - HELD_SHARE, middle))
+        members = {"dev": dev, "heldout": heldout, "train": ~dev & ~heldout}
+        return {split: np.flatnonzero(own) for split, own in members.items()}
 
     def _load(self, storage: Storage) -> tuple[TrajectoryStore, EpisodeStats]:
         """Reads the data in one pass."""
@@ -106,6 +118,9 @@ class FixedDataset(BlockDataset):
     def _blocks(self) -> list[Block]:
         return self._samplers["train"].blocks if self._samplers else []
 
+    def state(self) -> dict[str, Any]:
+        return {} if self._split_seed is None else {"split_seed": self._split_seed}
+
     def metrics(self) -> dict[str, float]:
         stats = self._stats
         if not stats.episodes:
@@ -119,3 +134,11 @@ class FixedDataset(BlockDataset):
 
     def __str__(self) -> str:
         return type(self).__name__
+
+
+def _place(t: Trajectory) -> float:
+    ends = [rows[at : at + 1] for _, rows in sorted(t.observations.items()) for at in (0, len(t))]
+    digest = hashlib.sha256()
+    for array in (t.actions, t.rewards, *ends):
+        digest.update(repr(array.tolist()).encode() if is_text(array) else array.astype("<f4").tobytes())
+    return int.from_bytes(digest.digest()[:6]) / 2**48

@@ -1,7 +1,7 @@
 """Hindsight relabelling (Andrychowicz et al., arXiv 1707.01495): a goal that was reached stands in for the one set."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from ..batch import Window
 from ..dataset import Storage
-from ..errors import UserError, warn_once
+from ..errors import UserError
 from ..ranges import Fraction
 from ..readers.validation import REWARD_MISSING
 from ..trajectory import Trajectory
@@ -18,8 +18,8 @@ from ..trajectory import Trajectory
 ACHIEVED = "achieved_goal"
 DESIRED = "desired_goal"
 GOAL_DRAWS = 4  # before a window that starts at every goal drawn for it is left as it is
-STEPS_TO_CHECK = 200  # stored rewards that are compared with the environment's: this many at a goal, and as many not
-WINDOWS_TO_CHECK = 2000  # the first that are drawn, in which those steps are looked for
+STEPS_TO_CHECK = 6  # of a trajectory, spread evenly, besides its best
+TRAJECTORIES_TO_CHECK = 400  # in all. No more than half are stored ones, so the environment's own are checked too.
 
 
 class GoalRules(NamedTuple):
@@ -46,7 +46,7 @@ class Hindsight:
     def __init__(self, share: Fraction = 0.8) -> None:
         self.share = share
         self._rules: dict[str | None, GoalRules] = {}  # by task; the key of a run's only task is None
-        self._check_stored_reward = StoredRewardCheck()
+        self._checked = 0
 
     def open(self, storage: Storage) -> None:
         """Makes one environment of each task, to ask it for rewards."""
@@ -67,11 +67,7 @@ class Hindsight:
         if rng.random() >= self.share:
             return window
         t, start, stop = window
-        rules = self._rules.get(None) or self._rules.get(t.task)
-        if rules is None:
-            raise UserError(f"Hindsight has no environment for a trajectory of the task {t.task!r}.")
-        self._check_stored_reward(t, start, rules)
-
+        rules = self._rules_for(t)
         last = len(t) - _lacks_last_observation(t)
         if start >= last:
             return window
@@ -81,48 +77,55 @@ class Hindsight:
                 return relabel(Window(t, start, min(stop, last)), goal, rules)
         return window
 
+    def _rules_for(self, t: Trajectory) -> GoalRules:
+        rules = self._rules.get(None) or self._rules.get(t.task)
+        if rules is None:
+            raise UserError(f"Hindsight has no environment for a trajectory of the task {t.task!r}.")
+        return rules
 
-class StoredRewardCheck:
-    """Compares drawn steps with the environment, since relabelled and stored windows share a batch.
-
-    Steps at the goal are counted apart, because a sparse reward agrees everywhere else whatever its size.
-    """
-
-    def __init__(self) -> None:
-        self._windows = 0
-        self._agree: dict[bool, list[bool]] = {False: [], True: []}  # by whether the step is at its goal
-
-    def __call__(self, t: Trajectory, start: int, rules: GoalRules) -> None:
-        if self._windows >= WINDOWS_TO_CHECK or not t.has_rewards:
+    def check_data(self, trajectories: Sequence[Trajectory]) -> None:
+        """Compares recorded steps with the environment's rules, since relabelled and stored windows share a batch."""
+        rewarded = [t for t in trajectories if t.has_rewards and len(t)]
+        if not self.share or self._checked >= TRAJECTORIES_TO_CHECK:
             return
-        self._windows += 1
-        last = len(t) - 1
-        if start < last:
-            self._compare(t, start, rules)
-        if not _lacks_last_observation(t) and _at_goal(t, last + 1, rules):
-            self._compare(t, last, rules)
+        self._checked += len(rewarded)
+        for task in dict.fromkeys(t.task for t in rewarded):
+            own = [t for t in rewarded if t.task == task]
+            _compare(own, self._rules_for(own[0]))
 
-        goal = _row(t, DESIRED, last)
-        ended_at_goal = t.terminated and np.isclose(t.rewards[last], rules.reward(goal, goal))
-        if ended_at_goal and not rules.ends(goal, goal):
-            warn_once(
-                "Stored episodes end when they reach their goal, but the environment's compute_terminated says that a "
-                "goal ends nothing. Make the environment as the data's was. For gymnasium-robotics' mazes, that is "
-                "GymTask.kwargs = {'continuing_task': False}."
-            )
 
-    def _compare(self, t: Trajectory, step: int, rules: GoalRules) -> None:
-        agree = self._agree[_at_goal(t, step + 1, rules)]
-        if len(agree) >= STEPS_TO_CHECK:
-            return
-        computed = rules.reward(_row(t, ACHIEVED, step + 1), _row(t, DESIRED, step + 1))
-        agree.append(bool(np.isclose(computed, t.rewards[step], rtol=1e-3, atol=1e-4)))
-        if agree.count(False) > STEPS_TO_CHECK // 4:  # rounding at a goal's edge explains a few
+def _compare(trajectories: Sequence[Trajectory], rules: GoalRules) -> None:
+    """Steps at the goal are counted apart, because a sparse reward agrees everywhere else whatever its size."""
+    pairs: dict[bool, list[tuple[float, float]]] = {False: [], True: []}  # (stored, computed), by being at the goal
+    ends_at_goal = []
+    for t in trajectories:
+        known = len(t) - _lacks_last_observation(t)
+        spread = np.linspace(0, len(t) - 1, STEPS_TO_CHECK, dtype=int).tolist()
+        for step in sorted({*spread, int(t.rewards.argmax())}):
+            goal = _row(t, DESIRED, step)  # the next one may already be a new goal
+            achieved = _row(t, ACHIEVED, step + 1)
+            if step < known:
+                computed = [rules.reward(achieved, each) for each in (goal, _row(t, DESIRED, step + 1))]
+                nearest = min(computed, key=lambda reward: abs(reward - t.rewards[step]))
+                pairs[rules.ends(achieved, goal) or nearest == rules.reward(goal, goal)].append(
+                    (t.rewards[step], nearest)
+                )
+            if np.isclose(t.rewards[step], rules.reward(goal, goal)) and not rules.ends(goal, goal):
+                ends_at_goal.append(t.terminated and step == len(t) - 1)
+    for compared in pairs.values():
+        wrong = [pair for pair in compared if not np.isclose(*pair, rtol=1e-3, atol=1e-4)]
+        if 4 * len(wrong) > len(compared):  # rounding at a goal's edge explains a few
             raise UserError(
-                f"A step has the stored reward {t.rewards[step]:g}, where the environment's compute_reward gives "
-                f"{computed:g}, and {agree.count(False)} of {len(agree)} such steps differ. Hindsight needs the "
+                f"A step has the stored reward {wrong[0][0]:g}, where the environment's compute_reward gives "
+                f"{wrong[0][1]:g}, and {len(wrong)} of {len(compared)} such steps differ. Hindsight needs the "
                 "environment that recorded the data, and a wrapper that changes rewards must change compute_reward too."
             )
+    if ends_at_goal and all(ends_at_goal):
+        raise UserError(
+            "Stored episodes end when they reach their goal, but the environment's compute_terminated says that a "
+            "goal ends nothing. Make the environment as the data's was. For gymnasium-robotics' mazes, that is "
+            "GymTask.kwargs = {'continuing_task': False}."
+        )
 
 
 def relabel(window: Window, goal: np.ndarray, rules: GoalRules) -> Window:
@@ -170,12 +173,6 @@ def _rules_of(env: Any, some_goal: np.ndarray) -> GoalRules:
             f"desired_goal, info) and working with an empty `info`: {error!r}"
         ) from error
     return rules
-
-
-def _at_goal(t: Trajectory, row: int, rules: GoalRules) -> bool:
-    achieved = _row(t, ACHIEVED, row)
-    goal = _row(t, DESIRED, row)
-    return rules.ends(achieved, goal) or rules.reward(achieved, goal) == rules.reward(goal, goal)
 
 
 def _row(t: Trajectory, key: str, row: int) -> np.ndarray:

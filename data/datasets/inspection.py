@@ -2,10 +2,12 @@
 
 import shutil
 import tempfile
+from copy import copy
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ..errors import UserError
+from ..readers.fit_to_spaces import fit_to_spaces
 from ..spaces import Spaces
 from ..storage.writer import save_record
 from .offline import OfflineDataset
@@ -16,7 +18,7 @@ def describe(dataset: OfflineDataset) -> dict[str, Any]:
 
     Episodes, steps and returns are counted as stored. `transitions` are the steps that can be trained on.
     """
-    return _describe(dataset)[0]
+    return _describe(_for_command(dataset, "info"))[0]
 
 
 def convert(dataset: OfflineDataset, out: Path) -> dict[str, Any]:
@@ -24,6 +26,7 @@ def convert(dataset: OfflineDataset, out: Path) -> dict[str, Any]:
     out = Path(out)
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} exists and is not an empty folder. Choose a new folder.")
+    dataset = _for_command(dataset, "convert")
     _, spaces = _describe(dataset)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -41,7 +44,15 @@ def convert(dataset: OfflineDataset, out: Path) -> dict[str, Any]:
     except OSError as error:
         raise UserError(f"{out} cannot be written ({error}). Check the folder and the free disk space.") from error
     converted = OfflineDataset(str(out), dataset.action_range, dataset.clip_actions, action_kind=dataset.action_kind)
+    converted.quirks = dataset.quirks
     return describe(converted) | {"set_aside": len(dataset.set_aside)}
+
+
+def _for_command(dataset: OfflineDataset, command: Literal["info", "convert"]) -> OfflineDataset:
+    """A copy that does not ask what only training needs to know."""
+    dataset = copy(dataset)
+    dataset._inspected = command
+    return dataset
 
 
 def _describe(dataset: OfflineDataset) -> tuple[dict[str, Any], Spaces]:
@@ -49,6 +60,10 @@ def _describe(dataset: OfflineDataset) -> tuple[dict[str, Any], Spaces]:
     spaces = found.spaces()
     if spaces is None:
         raise UserError("There is no data to read. Set OfflineDataset.path.")
+    if dataset.action_range is not None or found.stated:  # only then can an action lie outside the space
+        for record in dataset.records():
+            if len(record.trajectory):
+                fit_to_spaces(record, spaces)
     facts = {
         "format": ", ".join(sorted(found.formats)),
         "observation_space": str(spaces.observation_space),
@@ -64,6 +79,8 @@ def _describe(dataset: OfflineDataset) -> tuple[dict[str, Any], Spaces]:
         facts["without_rewards"] = found.without_rewards
     if dataset.unused_columns:
         facts["unused_columns"] = list(dataset.unused_columns)
+    if dataset.notes:
+        facts["notes"] = "\n".join(dataset.notes.values())
     if named := dataset._recorded_in():
         facts["environment"] = "\n".join(dict.fromkeys(each.advice for each in named))
     return facts, spaces

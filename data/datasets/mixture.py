@@ -17,7 +17,7 @@ from ..trajectory import Trajectory
 from .offline import OfflineDataset
 from .replay import ReplayBuffer
 from .sampling import Draw, apportion
-from .transforms import Transform, apply_transforms, open_transforms
+from .transforms import Transform, apply_transforms, check_transforms, open_transforms
 
 
 def members_of(dataset: Dataset) -> list[Dataset]:
@@ -92,6 +92,7 @@ class MixtureOfDatasets(Dataset):
         for dataset in self.datasets:
             dataset.open(storage, state)
         open_transforms(self._window_transforms, storage)
+        check_transforms(self._window_transforms, self._blocks())
 
     def begin_epoch(self, epoch: int) -> None:
         progress = min(epoch / self._ramp_epochs, 1) if self._ramp_epochs else 1
@@ -134,6 +135,7 @@ class MixtureOfDatasets(Dataset):
     def add(self, trajectories: Sequence[Trajectory], protected: bool = False) -> None:
         for dataset in self.datasets:
             dataset.add(trajectories, protected)
+        check_transforms(self._window_transforms, [trajectories])
 
     def state(self) -> dict[str, Any]:
         return {key: value for dataset in self.datasets for key, value in dataset.state().items()}

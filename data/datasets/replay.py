@@ -19,13 +19,14 @@ from ..readers.reading import Reading
 from ..readers.record import Record
 from ..readers.sources import read_trajectory_file
 from ..storage.disk_overflow import MemoryBudget
+from ..storage.ledger import Ledger
 from ..storage.store import Block, TrajectoryStore
 from ..storage.writer import save_trajectory, sync
 from ..trajectory import Trajectory
 from .sampling import Draw, WindowSampler, apportion
-from .transforms import Transform, open_transforms
+from .transforms import Transform, check_transforms, open_transforms
 
-OWN_NAME = re.compile(r"buffer-(\d{10})\.npz")  # the files that this run writes, with their serial number
+OWN_NAME = re.compile(r"buffer-(\d{10})\.npz")  # the files that a run writes, with their serial number
 AMAGO_TIME = re.compile(r"_(\d+\.\d+)\.npz$")  # AMAGO ends a file's name with the time of writing
 
 
@@ -70,44 +71,48 @@ class ReplayBuffer(BlockDataset):
         self._deletable: list[Path] = []  # to delete once the checkpoint that is being written is complete
 
     def open(self, storage: Storage, state: dict[str, Any] | None = None) -> None:
-        """Reads both folders. On a resume, the files that were written after the checkpoint are deleted."""
+        """Reads both folders. On a resume, the files that the run wrote after the checkpoint are deleted."""
         self._clear()
         self._storage = storage
         open_transforms(self._window_transforms, storage)
         budget = MemoryBudget(storage.scratch, self.memory_cap_gb)
         self._stores = {"fifo": TrajectoryStore(budget, fresh=True), "protected": TrajectoryStore(budget)}
-        checkpoint_serial = (state or {}).get("buffer_serial")
-        self._serial = checkpoint_serial or 0
+        self._serial = (state or {}).get("buffer_serial") or 0
+        self._ledger = ledger = Ledger(storage.buffer)
+        if state and "buffer_serial" in state:
+            ledger.read(if_lost=(storage.buffer / "fifo").glob("buffer-??????????.npz") if self._serial else ())
         reading = Reading(max_expanded_gb=self.max_expanded_gb)
+        later = []
         for name in self._held:
             folder = storage.buffer / name
             if storage.writes:
                 folder.mkdir(parents=True, exist_ok=True)
-                for unfinished in folder.glob(".buffer-*.npz.tmp"):
-                    unfinished.unlink()
-            for serial, path in reading.progress(_oldest_first(folder), "file"):
-                if checkpoint_serial is not None and serial >= checkpoint_serial:
-                    if storage.writes:
-                        path.unlink()
-                    continue
-                self._serial = max(self._serial, serial + 1)
-                record = read_trajectory_file(path, reading)
-                if record and len(record.trajectory):
+                later += folder.glob(".buffer-*.npz.tmp")
+            for serial, path in reading.progress(_oldest_first(folder, ledger), "file"):
+                if serial >= self._serial:
+                    later.append(path)
+                elif (record := read_trajectory_file(path, reading)) and len(record.trajectory):
                     self._hold(name, [(path, fit_to_spaces(record, storage.spaces))])
         self._set_aside = len(reading.set_aside)
+        if storage.writes:
+            ledger.paths = set(filter(Path.exists, ledger.paths))
+            ledger.delete(later)
 
     def add(self, trajectories: Sequence[Trajectory], protected: bool = False) -> None:
         name = "protected" if protected else "fifo"
         self._hold(name, self._write(name, trajectories))
+        check_transforms(self._window_transforms, [trajectories])
 
     def _write(self, name: str, trajectories: Sequence[Trajectory]) -> Iterator[tuple[Path, Trajectory]]:
         """Saves the trajectories one at a time, since together they may not fit in memory."""
         storage = self._storage
         for trajectory in filter(len, trajectories):
-            path = storage.buffer / name / f"buffer-{self._serial:010d}.npz"
+            while (path := storage.buffer / name / f"buffer-{self._serial:010d}.npz").exists() and storage.writes:
+                self._serial += 1  # the name of a file that the user put there
             # Check and convert it as `open` will, so that a resumed run reads back exactly what this one holds.
             trajectory = fit_to_spaces(Record.wrap(f"The trajectory collected for {path}", trajectory), storage.spaces)
             if storage.writes:
+                self._ledger.add(path)
                 save_trajectory(path, trajectory, storage.spaces, storage.compress)
                 self._unsynced.append(path)
             self._serial += 1
@@ -127,7 +132,7 @@ class ReplayBuffer(BlockDataset):
         while len(self._held["fifo"]) > self._storage.max_size:
             path = self._held["fifo"].popleft().path
             self._steps -= self._stores["fifo"].drop_oldest()
-            if self._storage.writes and self._storage.may_delete:
+            if self._storage.writes and self._storage.may_delete and path in self._ledger.paths:
                 self._dropped.append(path)
 
     def steps(self, split: Split = "train") -> int:
@@ -150,7 +155,7 @@ class ReplayBuffer(BlockDataset):
     def state(self) -> dict[str, Any]:
         # A new file survives a power cut only if its folder is synced too, and a new folder only if its parent is.
         folders = {folder for path in self._unsynced for folder in path.parents[:2]}
-        for path in [*self._unsynced, *folders]:
+        for path in [*self._unsynced, self._ledger.file, *folders] if self._unsynced else []:
             sync(path)
         self._deletable += self._dropped
         self._unsynced = []
@@ -158,8 +163,8 @@ class ReplayBuffer(BlockDataset):
         return {"buffer_serial": self._serial}
 
     def commit(self) -> None:
-        for path in self._deletable:
-            path.unlink(missing_ok=True)
+        if self._deletable:
+            self._ledger.delete(self._deletable)
         self._deletable = []
 
     def metrics(self) -> dict[str, float]:
@@ -176,14 +181,14 @@ class ReplayBuffer(BlockDataset):
         return metrics
 
 
-def _oldest_first(folder: Path) -> list[tuple[int, Path]]:
+def _oldest_first(folder: Path, ledger: Ledger) -> list[tuple[int, Path]]:
     """Each file with its serial number, or with -1 if this run did not write it. Those count as the oldest.
 
     The order comes from the names, since copying a run resets the files' times.
     """
     files = []
     for path in visible_files(folder) if folder.is_dir() else []:
-        own = OWN_NAME.fullmatch(path.name) if path.parent == folder else None
+        own = OWN_NAME.fullmatch(path.name) if path in ledger.paths else None
         amago = AMAGO_TIME.search(path.name)
         serial = int(own[1]) if own else -1
         written = float(amago[1]) if amago else 0.0

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ..errors import UserError, warn_once
+from ..errors import UserError
 from ..storage.store import Block
 from ..trajectory import Trajectory
 
@@ -25,13 +25,6 @@ def check_tasks(where: str, blocks: Sequence[Block], tasks: Sequence[str]) -> No
             f"{where} holds episodes {found}, but the run's tasks are {list(tasks)}. Say which task each path "
             f"belongs to, as in --data '{tasks[0]}=PATH', or with OfflineDataset.task."
         )
-
-
-def warn_of_several_tasks(where: str, blocks: Sequence[Block]) -> None:
-    """For a run with one task, which treats all of its data as that task's."""
-    named = sorted(task for task in tasks_in(blocks) if task)
-    if len(named) > 1:
-        warn_once(f"{where} holds episodes of the tasks {named}. This run has one task, and learns from all of them.")
 
 
 def mean_returns(blocks: Sequence[Block]) -> dict[str, float]:

@@ -8,10 +8,13 @@ import numpy as np
 
 from ..batch import Window
 from ..errors import UserError
+from ..storage.store import Block
 from ..trajectory import Trajectory
 
 # Takes a window and the run's random generator, and returns the window to learn from.
 Transform = Callable[[Window, np.random.Generator], Window]
+
+MOST_CHECKED = 200  # trajectories
 
 
 def apply_transforms(windows: list[Window], transforms: Sequence[Transform], rng: np.random.Generator) -> list[Window]:
@@ -24,6 +27,14 @@ def open_transforms(transforms: Sequence[Transform], storage: Any) -> None:
     for transform in transforms:
         if opener := getattr(transform, "open", None):
             opener(storage)
+
+
+def check_transforms(transforms: Sequence[Transform], groups: Sequence[Sequence[Trajectory] | Block]) -> None:
+    """Shows the data, before any is drawn, to each transform that has a method `check_data`."""
+    for transform in transforms:
+        if check := getattr(transform, "check_data", None):
+            members = [(group, i) for group in groups for i in range(len(group))]
+            check([group[i] for group, i in members[:: 1 + len(members) // MOST_CHECKED]])
 
 
 def _transformed(window: Window, transforms: Sequence[Transform], rng: np.random.Generator) -> Window:

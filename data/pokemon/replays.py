@@ -4,8 +4,12 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal
+
+import gin
 
 from ..errors import UserError
+from ..ranges import Count
 from ..readers.record import Record
 from ..spaces import Spaces
 from .observation import battle_spaces, vocabulary_size
@@ -18,14 +22,18 @@ FILE_NAME = re.compile(r"(?P<id>[^_]+)_(?P<rating>\d{1,5}|Unrated)_.*_(?P<result
 UNRATED = 1000  # the rating that an unrated battle counts as
 
 
-@dataclass(frozen=True)
+@gin.configurable
+@dataclass
 class ReplayFilter:
-    """Which replays are kept. None keeps all. A config sets these through OfflineDataset."""
+    """Which of the Pokémon replays in the data are kept. None keeps all."""
 
     battle_format: str | list[str] | None = None
-    min_rating: int | None = None
-    max_rating: int | None = None
-    result: str | None = None  # 'win' or 'loss'
+    """That format, or those in a list."""
+    min_rating: Count | None = None
+    """By the rating in the file's name. Unrated counts as 1000."""
+    max_rating: Count | None = None
+    battle_result: Literal["win", "loss"] | None = None
+    """By the file's name."""
 
     def keeps_format(self, battle_format: str) -> bool:
         wanted = [self.battle_format] if isinstance(self.battle_format, str) else self.battle_format
@@ -35,7 +43,7 @@ class ReplayFilter:
         """Whether the replay may be wanted, going by its file's name alone."""
         facts = FILE_NAME.fullmatch(name)
         if facts is None:
-            if self.min_rating is None and self.max_rating is None and self.result is None:
+            if self.min_rating is None and self.max_rating is None and self.battle_result is None:
                 return True
             raise UserError(
                 f"{where} cannot be filtered by rating or result, which only a replay's name gives. Name it "
@@ -46,7 +54,7 @@ class ReplayFilter:
         return (
             (self.min_rating is None or rating >= self.min_rating)
             and (self.max_rating is None or rating <= self.max_rating)
-            and self.result in (None, facts["result"].lower())
+            and self.battle_result in (None, facts["result"].lower())
             and (named_format is None or self.keeps_format(named_format[0]))
         )
 
@@ -58,7 +66,7 @@ class ReplayReading:
     The vocabulary and the reward are built when the first replay needs them, so other runs' configs do not list them.
     """
 
-    filter: ReplayFilter = field(default_factory=ReplayFilter)
+    filter: ReplayFilter = field(default_factory=lambda: ReplayFilter(None, None, None, None))
     left_out: int = 0  # replays that the filter has rejected
 
     @cached_property
@@ -90,7 +98,7 @@ class ReplayReading:
         if self.left_out:
             raise UserError(
                 f"The filters leave out all {self.left_out:,} replays in {path}. Loosen "
-                "OfflineDataset.battle_format, min_rating, max_rating or battle_result."
+                "ReplayFilter.battle_format, min_rating, max_rating or battle_result."
             )
 
 

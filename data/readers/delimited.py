@@ -15,7 +15,7 @@ from . import tables
 from .cells import Cells, compute
 from .reading import Damaged, Reading, parsing
 from .record import Record
-from .roles import count_role_names, find_roles, role_names
+from .roles import check_unused, count_role_names, find_roles, role_names
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 20  # lines
@@ -23,6 +23,7 @@ SAMPLE_LINES = 1000  # in which a decimal comma is looked for
 LONGEST_LINE = 2**20  # bytes; this much is parsed at a time
 # A number whose comma cannot be a thousands separator, as that of 1,234 could.
 DECIMAL_COMMA = re.compile(r"[-+]?(?![1-9]\d{0,2},\d{3}$)\d*,\d+([eE][-+]?\d+)?")
+NUMERIC = re.compile(r"(?i)\[?\s*[-+\N{MINUS SIGN}]?[.,]?\d[\d.,]*(e[-+]?\d+)?([\s,].*\]|\])?|true|false|yes|no")
 OTHER_WIDTH = re.compile(r"Row #(\d+): Expected \d+ columns, got (\d+): (.*)")  # in Arrow's message
 
 
@@ -32,13 +33,24 @@ class Header(NamedTuple):
     line: int  # counted from 1
     end: int  # the offset of the line after it, in bytes
     decimal_comma: bool
+    numeric: list[str]  # the names under which the first lines hold a number, a flag or a vector
 
 
 def read(path: Path, reading: Reading) -> Iterator[Record]:
     header = _find_header(path, reading)
     sources = find_roles(path, header.names, reading, scalars=header.names)
+    check_unused(path, header.names, sources, reading, header.numeric)
     used = list(dict.fromkeys(name for parts in sources.values() for name in parts))
     return tables.read(path, "csv", header.names, sources, _batches(path, header, used), reading)
+
+
+def holds_steps(path: Path, reading: Reading) -> bool:
+    """Whether it is a table of steps, and not a log of something else."""
+    try:
+        names = _find_header(path, reading).names
+        return bool(find_roles(path, names, Reading(reported={"no rewards"}), names))
+    except Damaged:
+        return False
 
 
 def _find_header(path: Path, reading: Reading) -> Header:
@@ -66,9 +78,12 @@ def _find_header(path: Path, reading: Reading) -> Header:
         places = [(index, delimiter) for index in range(min(len(lines), HEADER_WITHIN)) for delimiter in DELIMITERS]
         index, delimiter = max(places, key=likeness)
         names = _split(lines[index], delimiter)
-        cells = (cell for line in lines[index + 1 :] for cell in _split(line, delimiter))
-        decimal_comma = any("," in cell and DECIMAL_COMMA.fullmatch(cell) for cell in cells)
-    return Header(names, delimiter, index + 1, sum(map(len, raw_lines[: index + 1])), decimal_comma)
+        rows = [_split(line, delimiter) for line in lines[index + 1 :]]
+    decimal_comma = any("," in cell and DECIMAL_COMMA.fullmatch(cell) for row in rows for cell in row)
+    numeric = [
+        name for at, name in enumerate(names) if any(NUMERIC.fullmatch(row[at]) for row in rows if at < len(row))
+    ]
+    return Header(names, delimiter, index + 1, sum(map(len, raw_lines[: index + 1])), decimal_comma, numeric)
 
 
 def _split(line: str, delimiter: str) -> list[str]:
@@ -132,5 +147,5 @@ def _explained(path: Path, header: Header, message: str) -> UserError:
     return UserError(f"{path} is not a whole table: {cause} ({message[:100]}).")
 
 
-def _not_utf8(path: Path) -> Damaged:
-    return Damaged(f"{path} is not text in UTF-8. If it is a table, save it as 'CSV UTF-8'.")
+def _not_utf8(path: Path) -> UserError:
+    return UserError(f"{path} is not text in UTF-8. If it is a table, save it as 'CSV UTF-8'.")

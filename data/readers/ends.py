@@ -1,26 +1,51 @@
 """Interprets the flags that end episodes, and notices when the resulting episodes are unlikely to be real."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from .quirks import Quirks
+
+ROUND = 50  # time limits are nearly always multiples of this, and a task's own horizon seldom is
 
 
+@dataclass
 class EpisodeEnds:
     """Counts over all the files behind one path, since each file of a folder may hold a single episode."""
 
-    def __init__(self, max_episode_steps: int | None = None) -> None:
-        self._limit = max_episode_steps
-        self._flagged: Counter[int] = Counter()  # by length, the episodes whose flag may stand for a time limit
+    quirks: Quirks = field(default_factory=Quirks)
+    bound_limit: int | None = None  # OfflineDataset.max_episode_steps
+    task_limit: int | None = None  # the environment's
+    survey: Callable[[], int | None] | None = None  # gives `piled_at` of all the path's episodes
+
+    def __post_init__(self) -> None:
+        self._flagged: Counter[int] = Counter()  # by length, the terminations that may stand for a time limit
         self._longest = 0  # of all episodes whose flags were interpreted
         self._cut: Counter[int] = Counter()  # by length, the episodes that were cut out of a run of rows
         self._gaps = 0  # how many of those end because the next row does not follow on
         self._flag_roles: dict[str, None] = {}
 
-    def terminated(self, flag: bool, steps: int) -> bool:
-        """Whether an episode ended by its own rules, where its last step's flag may also stand for the time limit."""
-        terminated = bool(flag) and steps != self._limit
+    def terminated(self, flag: bool, steps: int, named: bool = False) -> bool:
+        """Whether an episode ended by its own rules, where its last step's flag may also stand for the time limit.
+
+        `named` says that the file has another flag for that, though it never sets it alone.
+        """
         self._longest = max(self._longest, steps)
-        self._flagged[steps] += terminated
-        return terminated
+        if not flag or steps == self.bound_limit:
+            return False
+        if not (self.bound_limit or named or self.quirks.get("time_limit") is False):
+            may_be_limit = steps == self._longest and steps % ROUND == 0
+            if steps == self.task_limit or (may_be_limit and self.survey and steps == self.survey()):
+                return False
+        self._flagged[steps] += not named or steps == self.task_limit or steps % ROUND == 0
+        return True
+
+    def piled_at(self) -> int | None:
+        """The longest episode's length, if more are flagged there than chance explains."""
+        longest, count = self._longest, self._flagged[self._longest]
+        nearby = max(self._flagged[longest - 1 - less] for less in range(2 + longest // 20))
+        by_chance = max(nearby, 1) * (1 if longest % ROUND == 0 else 2)
+        return longest if longest > 1 and count > by_chance else None
 
     def note_cut(self, steps: int, at_gap: bool, flag_roles: Iterable[str] = ()) -> None:
         """Notes an episode that was cut out of a run of rows. `flag_roles` are those of the flags that may end it."""
@@ -28,46 +53,30 @@ class EpisodeEnds:
         self._gaps += at_gap
         self._flag_roles.update(dict.fromkeys(flag_roles))
 
-    def warning(self) -> str | None:
+    def check(self, where: object) -> None:
         """Call it after the last episode. Each cause distorts the counts of those after it, so only one is given."""
-        return self._out_of_order() or self._flag_stays_on() or self._time_limit()
-
-    def _out_of_order(self) -> str | None:
+        episodes, single = self._cut.total(), self._cut[1]
         steps = sum(length * count for length, count in self._cut.items())
-        if 2 * self._gaps <= steps:
-            return None
-        return (
-            f"the rows seem to be out of order: after {self._gaps:,} of {steps:,} steps, the next observation is not "
-            "the observation of the next row. Each such step ends an episode, so the agent gets no context. Store each "
-            "episode's rows together and in order, or add the columns 'episode' and 'step' to sort them by."
-        )
-
-    def _flag_stays_on(self) -> str | None:
-        single = self._cut[1]
-        others = self._cut.total() - single
-        other_steps = sum(length * count for length, count in self._cut.items()) - single
-        # In a game such as blackjack, most episodes do have one step, but the rest are short too.
-        if not (0 < others <= single and (other_steps >= 4 * others or single >= 6 * others)):
-            return None
-        fix = "Flag only each episode's last row."
-        if self._flag_roles:
-            ignored = {**self._flag_roles, "terminals": None}
-            fix = (
-                f"To ignore it, bind OfflineDataset.columns = {ignored}, and OfflineDataset.max_episode_steps if "
-                "nothing else marks the episodes' ends."
+        others = episodes - single
+        if 2 * self._gaps > steps:
+            self.quirks.suspect(
+                "shuffled_rows",
+                f"{where}: the rows seem to be out of order: after {self._gaps:,} of {steps:,} steps, the next "
+                "observation is not that of the next row, so the agent would get no context. Store each episode's rows "
+                "together and in order, or add the columns 'episode' and 'step', or 'env_id' for several environments.",
             )
-        return (
-            f"{single:,} of {single + others:,} episodes have one step, because the flag that ends an episode is set "
-            f"on consecutive rows. It may mark success and stay on, as in D4RL's antmaze files. {fix}"
-        )
-
-    def _time_limit(self) -> str | None:
-        count = self._flagged[self._longest]
-        # Among hundreds of episodes, two may share the longest length by chance.
-        many = count >= 5 or (count >= 2 and 50 * count >= self._flagged.total())
-        if self._limit or self._longest < 2 or not many:
-            return None
-        return (
-            f"{count} episodes are done after exactly {self._longest} steps, and count as terminated. If that is a "
-            f"time limit, bind OfflineDataset.max_episode_steps = {self._longest}. If not, any higher value says so."
-        )
+        # In a game such as blackjack, most episodes do have one step, but the rest are short too.
+        elif self._flag_roles and single >= max(others, 4) and 0 < others <= max((steps - single) / 4, single / 6):
+            self.quirks.suspect(
+                "flag_stays_on",
+                f"{where}: {single:,} of {episodes:,} episodes have one step, because the flag that ends an episode is "
+                "set on consecutive rows. If the rows interleave several environments, add a column 'env_id'. If the "
+                "flag marks success and stays on, as in D4RL's antmaze files, bind OfflineDataset.columns = "
+                f"{ ({**self._flag_roles, 'terminals': None}) }, and max_episode_steps if nothing else marks the ends.",
+            )
+        elif not self.bound_limit and (length := self.piled_at()):
+            self.quirks.suspect(
+                "time_limit",
+                f"{where}: {self._flagged[length]} episodes are done after exactly {length} steps, and would count as "
+                f"terminated. If that is a time limit, bind OfflineDataset.max_episode_steps = {length}.",
+            )

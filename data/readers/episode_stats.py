@@ -21,12 +21,14 @@ class EpisodeStats:
 
     def add(self, record: Record) -> None:
         t = record.trajectory
+        self.transitions += len(t)
+        self.endings["terminated" if t.terminated else "truncated" if t.truncated else "fragment"] += 1
+        if record.continues:
+            return
         self.episodes += 1
         self.steps += record.steps
-        self.transitions += len(t)
         self.total_reward += record.total_reward
         self.formats.add(record.format)
-        self.endings["terminated" if t.terminated else "truncated" if t.truncated else "fragment"] += 1
         if not t.has_rewards:
             self.without_rewards += 1
         elif t.agent is not None and t.episode is not None:

@@ -1,7 +1,7 @@
 """Cuts arrays with one row per step into episodes, reading a block of rows at a time."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,57 +10,70 @@ import numpy as np
 from ..errors import UserError
 from .reading import Column
 from .roles import Sources, key_of, role_of
-from .validation import flags
+from .validation import column, finite, flags
 
 BLOCK_BYTES = 2**22
 LEAST_ROW_BYTES = 16  # an observation, an action and a reward are widened to this, however narrowly they are stored
 
 
 class Table:
-    """A file's arrays, with one row per step. A name with slashes, such as 'observations/arm', is in a group."""
+    """A file's arrays, with one row per step. A name with slashes, such as 'observations/arm', is in a group.
 
-    def __init__(self, path: Path | str, columns: Mapping[str, Column], required: list[str]) -> None:
-        self._path = path
-        self._columns = columns
+    The observations may have `surplus` rows: one after each episode, or one at the end.
+    """
+
+    def __init__(
+        self, where: Path | str, columns: Mapping[str, Column], required: Sequence[str] = ("observations", "actions")
+    ) -> None:
+        self.where = str(where)
+        self.columns = columns
         if missing := [name for name in required if name not in self]:
-            raise UserError(f"{path} has no {missing}. A file with one row per step needs the arrays {required}.")
-        shapes = {name: column.shape for name, column in columns.items()}
-        if len({shape[:1] for shape in shapes.values()}) > 1 or () in shapes.values():
-            raise UserError(f"{path}: the arrays have the shapes {shapes}. Give each of them one row per step.")
-        self.rows = next(iter(shapes.values()))[0]
+            raise UserError(f"{where} has no {missing}. A file with one row per step needs {list(required)}.")
+        observed = {column.shape[:1] for name, column in columns.items() if role_of(name) == "observations"}
+        others = {column.shape[:1] for name, column in columns.items() if role_of(name) != "observations"}
+        if len(observed) > 1 or len(others) > 1 or () in observed | others or min(observed) < min(others):
+            raise self.uneven()
+        [(self.rows,)] = others
+        self.surplus = min(observed)[0] - self.rows
         row_bytes = sum(math.prod(column.shape[1:]) * column.dtype.itemsize for column in columns.values())
         self.row_bytes = max(row_bytes, LEAST_ROW_BYTES)  # in memory
         self._block_rows = max(1, BLOCK_BYTES // max(1, row_bytes))
 
+    def uneven(self) -> UserError:
+        shapes = {name: column.shape for name, column in self.columns.items()}
+        return UserError(f"{self.where}: the arrays have the shapes {shapes}. Give each of them one row per step.")
+
     def __contains__(self, name: str) -> bool:
-        return any(key.partition("/")[0] == name for key in self._columns)
+        return any(role_of(key) == name for key in self.columns)
 
     def flags(self, name: str) -> np.ndarray:
-        if name not in self._columns:
-            raise UserError(f"{self._path}: '{name}' is a group. Store it as one array, with one flag per step.")
-        return flags(str(self._path), name, self._columns[name][:])
+        if name not in self.columns:
+            raise UserError(f"{self.where}: '{name}' is a group. Store it as one array, with one flag per step.")
+        return flags(self.where, name, self.columns[name][:])
+
+    def numbers(self, name: str) -> np.ndarray:
+        return column(self.where, name, finite(self.where, name, self.columns[name][:]))
 
     def episodes(self, stops: np.ndarray, names: list[str]) -> Iterator[tuple[int, dict[str, Any]]]:
         """Yields each episode's first row, and its part of the named columns. `stops` holds the row after each episode.
 
         Observations come as dicts by key, and any other name that is not a plain column as None.
         """
-        columns = {key: column for key, column in self._columns.items() if key.partition("/")[0] in names}
-        start = 0  # the next episode's first row
-        first = 0  # its number
+        if self.surplus not in (0, 1, len(stops)):
+            raise self.uneven()
+        columns = {key: column for key, column in self.columns.items() if role_of(key) in names}
+        edges = np.append(0, stops)
+        observed = (edges + np.arange(len(edges)) * (self.surplus == len(stops))).tolist()
+        rows = {key: observed if role_of(key) == "observations" else edges.tolist() for key in columns}
+        first = 0
         while first < len(stops):
             # Read as many whole episodes as fit in a block, and at least one.
-            last = max(first + 1, int(np.searchsorted(stops, start + self._block_rows, side="right")))
-            block_start = start
-            block = {key: column[block_start : int(stops[last - 1])] for key, column in columns.items()}
-            groups = {name: _group(block, name) for name in names if name.endswith("observations")}
-            for stop in stops[first:last].tolist():
-                rows = slice(start - block_start, stop - block_start)
-                episode: dict[str, Any] = dict.fromkeys(names)
-                episode |= {name: block[name][rows] for name in names if name in block}
-                episode |= {name: {key: part[rows] for key, part in group.items()} for name, group in groups.items()}
-                yield start, episode
-                start = stop
+            last = max(first + 1, int(np.searchsorted(stops, edges[first] + self._block_rows, side="right")))
+            block = {key: column[rows[key][first] : rows[key][last]] for key, column in columns.items()}
+            for number in range(first, last):
+                own = {key: block[key][at[number] - at[first] : at[number + 1] - at[first]] for key, at in rows.items()}
+                groups = {name: _group(own, name) for name in names if name.endswith("observations")}
+                yield int(edges[number]), {name: own.get(name) for name in names} | groups
             first = last
 
 
@@ -92,6 +105,15 @@ def columns_of(where: Path | str, sources: Sources, arrays: Any) -> dict[str, Co
 def episode_stops(ends: np.ndarray) -> np.ndarray:
     """The row after each episode, from a flag on each one's last row. The last episode needs no flag."""
     return np.append(np.flatnonzero(ends[:-1]) + 1, len(ends)) if len(ends) else np.zeros(0, int)
+
+
+def episode_ids(where: object, ends: Any, actions_shape: tuple[int, ...]) -> np.ndarray:
+    """Each row's episode, from the number of rows up to each episode's end."""
+    ends = column(str(where), "episode_ends", finite(str(where), "episode_ends", ends)).astype(np.float64)
+    lengths = np.diff(ends, prepend=0)
+    if (lengths < 0).any() or (lengths % 1).any() or (lengths.sum(),) != actions_shape[:1]:
+        raise UserError(f"{where}: the episodes' ends must rise to the number of actions, {actions_shape[:1]}.")
+    return np.arange(len(ends)).repeat(lengths.astype(np.int64))
 
 
 def _group(columns: Mapping[str, Any], name: str) -> dict[str, Any]:

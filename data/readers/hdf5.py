@@ -15,11 +15,14 @@ ERRORS = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError)
 
 
 class Array:
-    """One array of an open file. It keeps no h5py handle: each costs kilobytes, and a file may hold a million."""
+    """One array of an open file or Zarr group. It keeps no handle: each costs kilobytes, and there may be a million."""
 
-    __slots__ = ("_file", "_limit", "_name", "dtype", "shape")
+    __slots__ = ("_file", "_limit", "_name", "_path", "dtype", "shape")
 
-    def __init__(self, file: Any, name: str, dataset: Any, limit: SizeLimit) -> None:
+    def __init__(self, path: Path, file: Any, name: str, dataset: Any, limit: SizeLimit) -> None:
+        if dataset.chunks:  # reading any row expands its whole chunk, which may be larger than the array
+            limit.check_episode(math.prod(dataset.chunks) * dataset.dtype.itemsize)
+        self._path = path
         self._limit = limit
         self._file = file
         self._name = name
@@ -35,7 +38,7 @@ class Array:
         if isinstance(index, slice) and self.shape and size:
             size = size // self.shape[0] * len(range(self.shape[0])[index])
         self._limit.check_episode(size)
-        with parsing(self._file.filename, *ERRORS):
+        with parsing(self._path, *ERRORS):
             return self._file[self._name][index]
 
 
@@ -72,10 +75,15 @@ def _arrays_in(path: Path, file: Any, limit: SizeLimit) -> dict[str, Array]:
             raise _outside(path, name, "a virtual dataset" if node.is_virtual else "in external storage")
         if not isinstance(name, str):
             raise ValueError(f"the name {name!r} is not UTF-8")
-        if node.chunks:  # reading any row expands its whole chunk, which may be larger than the array
-            limit.check_episode(math.prod(node.chunks) * node.dtype.itemsize)
-        arrays[name] = Array(file, name, node, limit)
+        arrays[name] = Array(path, file, name, node, limit)
     return arrays
+
+
+def attribute(arrays: dict[str, Array], name: str) -> Any:
+    """An attribute of the file that holds these arrays, or None."""
+    array = next(iter(arrays.values()))
+    with parsing(array._path, *ERRORS):
+        return array._file.attrs.get(name)
 
 
 def _outside(path: Path, name: str, what: str) -> UserError:

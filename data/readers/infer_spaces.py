@@ -22,10 +22,11 @@ class SpaceInference(EpisodeStats):
     def __init__(self, records: Iterable[Record]) -> None:
         super().__init__()
         self._first: Record | None = None
-        self._stated: Spaces | None = None  # the first spaces that a source states
+        self.stated: Spaces | None = None  # the first spaces that a source states
         self._extremes: np.ndarray | None = None  # (2, action entries): the least and greatest value of each
         self._one_hot = True  # whether every action so far is a one-hot row
         self._whole = True  # whether every action so far is whole numbers
+        self._choices: set[int] = set()  # the integer actions that were taken
         self._dtypes: dict[str, np.dtype] = {}  # for each observation key, a dtype that holds all its values
         for record in records:
             self.add(record)
@@ -35,12 +36,12 @@ class SpaceInference(EpisodeStats):
     def _observe(self, record: Record) -> None:
         first = self._first or record
         self._first = first
-        self._stated = self._stated or record.spaces
+        self.stated = self.stated or record.spaces
         t = record.trajectory
         actions = t.actions.reshape(len(t), -1)
         if t.action_known is not None:
             actions = actions[t.action_known]
-        other_width = not self._stated and self._extremes is not None and actions.shape[1] != self._extremes.shape[1]
+        other_width = not self.stated and self._extremes is not None and actions.shape[1] != self._extremes.shape[1]
         if other_width or _sizes(record) != _sizes(first):
             raise UserError(
                 f"{record.where} has {describe_layout(record)}, but {first.where} has {describe_layout(first)}. "
@@ -50,16 +51,18 @@ class SpaceInference(EpisodeStats):
             return
         for key, array in t.observations.items():  # JSON may write a whole episode's floats as integers
             self._dtypes[key] = np.promote_types(self._dtypes.get(key, array.dtype), array.dtype)
-        if len(actions) and not self._stated:
+        if len(actions) and not self.stated:
             self._one_hot = self._one_hot and is_one_hot(actions)
             self._whole = self._whole and are_whole(actions)
+            if actions.dtype.kind in "iu":
+                self._choices.update(actions.ravel().tolist())
             seen = actions if self._extremes is None else np.concatenate([self._extremes, actions])
             self._extremes = np.stack([seen.min(0), seen.max(0)])
 
     def spaces(self) -> Spaces | None:
         """The spaces that the data states, or else those that it implies. None if there is no usable episode."""
-        if self._stated or not self._first:
-            return self._stated
+        if self.stated or not self._first:
+            return self.stated
         t = self._first.trajectory
         text = is_text(t.actions)
         parts: dict[str, Space] = {
@@ -76,9 +79,17 @@ class SpaceInference(EpisodeStats):
     def may_be_choices(self) -> bool:
         """Whether the actions are taken for continuous only because their whole numbers are stored as floats."""
         first = self._first
-        if self._stated or first is None or self._extremes is None or first.encoded or first.action_range is not None:
+        if self.stated or first is None or self._extremes is None or first.encoded or first.action_range is not None:
             return False
         return self._whole and self._extremes.dtype.kind == "f"
+
+    @property
+    def stray_action(self) -> int | None:
+        """An integer that would make far more choices than were ever taken, as a code for a missing value does."""
+        if self.stated or not self._choices:
+            return None
+        farthest = max(self._choices, key=abs)
+        return farthest if abs(farthest) > max(100, 10 * len(self._choices)) else None
 
     def _action_space(self, first: Record) -> Space:
         """Follows the table under "Spaces" in docs/data.md."""

@@ -83,6 +83,10 @@ def read(folder: Path, reading: Reading) -> Iterator[Record]:
         record = Record.of(where, "minari", *arrays, terminated=terminated, truncated=truncated)
         record.spaces = spaces
         steps += record.steps
+        if any(len(rows) == record.steps for rows in observations.values()):
+            fault = f"{where} lacks one of its {record.steps + 1} observations, and nothing says which."
+            reading.pass_over(folder / f"episode_{number}", Damaged(fault))
+            continue
         yield record
     # From Arrow, the library returns only the first batch of a very long episode.
     if storage.FORMAT != "hdf5" and steps != metadata.get("total_steps"):
@@ -96,9 +100,10 @@ def _used_keys(folder: Path, storage: Any, reading: Reading) -> list[str]:
     texts = [key for key in keys if isinstance(parts[key], Text)]
     if isinstance(storage.action_space, Text) or len(texts) in (0, len(keys)):
         return keys
-    reading.warn(
+    reading.note(
+        "text",
         f"{folder}: the observations {texts} are text, and are left out. Bind ObservationKeys.drop = {texts} to leave "
-        "them out of the environment's too."
+        "them out of the environment's too.",
     )
     return [key for key in keys if key not in texts]
 

@@ -1,6 +1,8 @@
-"""Says which environment a Minari dataset was recorded in. Its metadata is only read as text: nothing is imported."""
+"""Says which environment a Minari dataset is for. Its metadata is only read as text: nothing is imported."""
 
+import inspect
 import json
+import math
 import re
 import shlex
 from dataclasses import dataclass
@@ -24,6 +26,18 @@ class RecordedEnvironment:
     kwargs: dict[str, Any]
     max_episode_steps: int | None
     wrapped: bool
+    for_scoring: bool  # the metadata names it for evaluation, beside the one that the data was recorded in
+    references: tuple[float, float] | None  # the returns of a random and of an expert policy in it
+
+    def differences(self, env: Any) -> dict[str, Any]:
+        """The stated arguments that `env` does not have, if it is this environment."""
+        spec = getattr(env, "spec", None)
+        if spec is None or spec.id != self.id:
+            return {}
+        defaults = {name: each.default for name, each in inspect.signature(type(env.unwrapped)).parameters.items()}
+        own = defaults | spec.kwargs
+        as_json = {key: json.loads(json.dumps(own.get(key), default=str)) for key in self.kwargs}
+        return {key: value for key, value in self.kwargs.items() if as_json[key] != value}
 
     @property
     def advice(self) -> str:
@@ -33,7 +47,8 @@ class RecordedEnvironment:
             words += ["-b", f"GymTask.kwargs = {self.kwargs!a}"]
         if self.max_episode_steps:
             words += ["-b", f"GymTask.max_episode_steps = {self.max_episode_steps}"]
-        sentences = [f"The data was recorded in {self.id}, by its Minari metadata. For that environment, give:"]
+        role = "is to be scored" if self.for_scoring else "was recorded"
+        sentences = [f"The data {role} in {self.id}, by its Minari metadata. For that environment, give:"]
         sentences.append(f"  {' '.join(map(_quoted, words))}")
         if self.requirements:
             sentences.append(f"It needs: pip install {shlex.join(self.requirements)}")
@@ -63,11 +78,13 @@ def _environment_in(file: Path) -> RecordedEnvironment | None:
     """None if the metadata names none in Minari's form. A damaged file is reported when the dataset is read."""
     try:
         metadata = json.loads(file.read_bytes())
-        spec = json.loads(metadata["env_spec"])
+        spec = json.loads(metadata.get("eval_env_spec") or metadata["env_spec"])
         if not ENV_ID.fullmatch(spec["id"]):
             return None
         entry_point = ENTRY_POINT.fullmatch(spec.get("entry_point") or "")
         limit = spec.get("max_episode_steps")
+        low, high = (metadata.get(f"ref_{end}_score") for end in ("min", "max"))
+        stated = isinstance(low, int | float) and isinstance(high, int | float) and -math.inf < low < high < math.inf
         return RecordedEnvironment(
             spec["id"],
             entry_point[1] if entry_point and entry_point[1] != "gymnasium" else None,
@@ -75,6 +92,8 @@ def _environment_in(file: Path) -> RecordedEnvironment | None:
             {key: value for key, value in (spec.get("kwargs") or {}).items() if key != "render_mode"},
             limit if isinstance(limit, int) else None,
             bool(spec.get("additional_wrappers")),
+            metadata.get("eval_env_spec") not in (None, metadata.get("env_spec")),
+            (float(low), float(high)) if stated else None,
         )
-    except (AttributeError, LookupError, OSError, RecursionError, TypeError, ValueError):
+    except (AttributeError, LookupError, OSError, OverflowError, RecursionError, TypeError, ValueError):
         return None

@@ -20,7 +20,7 @@ def locate(name: str) -> Path:
 
 
 def visible_files(folder: Path) -> list[Path]:
-    """All files below a folder that are not hidden, with numbers in their names in numeric order."""
+    """All files below a folder that are neither hidden nor in a run's folder, with numbers in numeric order."""
     files = []
     seen = set()
 
@@ -32,10 +32,14 @@ def visible_files(folder: Path) -> list[Path]:
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted((name for name in folders if not name.startswith(".")), key=_natural)
         parent = Path(root)
+        folders[:] = sorted((name for name in folders if name[0] != "." and not _is_run(parent / name)), key=_natural)
         files += [parent / name for name in sorted(names, key=_natural) if not name.startswith(".")]
     return [path for path in files if path.is_file()]
+
+
+def _is_run(folder: Path) -> bool:
+    return os.path.isfile(folder / "run.json") and os.path.isfile(folder / "config.gin")
 
 
 def _natural(name: str) -> tuple[list[int | str], str]:

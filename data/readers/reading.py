@@ -16,6 +16,7 @@ from ..pokemon.replays import ReplayReading
 from .ends import EpisodeEnds
 from .limits import SizeLimit
 from .observation_keys import ObservationKeys
+from .quirks import Quirks
 
 T = TypeVar("T")
 
@@ -45,22 +46,30 @@ class Reading:
 
     max_episode_steps: int | None = None
     max_expanded_gb: float = 4.0
-    set_aside: list[Path] = field(default_factory=list)  # damaged files that were skipped
+    set_aside: list[Path] = field(default_factory=list)  # damaged files and episodes that were skipped
     replays: ReplayReading = field(default_factory=ReplayReading)  # for Pokémon's replays only
     reported: set[str] = field(default_factory=set)  # warnings that have been logged, and are not repeated
     columns: Mapping[str, str | Sequence[str] | None] = field(default_factory=dict)  # role -> the file's names for it
     keys: ObservationKeys | None = None  # None keeps all
     subset: str | None = None  # the name of one of robomimic's masks
+    quirks: Quirks = field(default_factory=Quirks)
+    learns: bool = False  # the data is to be trained on or converted, and not only described
+    notes: dict[str, str] = field(default_factory=dict)  # by topic, how the files were understood
     files: int = 0  # how many have been looked at in folders
-    unused: dict[str, None] = field(default_factory=dict)  # the columns of tables that had no role, in order
+    unused: dict[str, None] = field(default_factory=dict)  # the names that had no role, in order
     ends: EpisodeEnds = field(default_factory=EpisodeEnds)  # of the path that is being read
     trusted: bool = False  # the files are a run's own, whose frames may be blank and whose episodes have no limit
 
-    def warn(self, message: str, topic: str | None = None) -> None:
+    def warn(self, message: str, topic: str | None = None, level: int = logging.WARNING) -> None:
         """Logs a warning once. Of those with one `topic`, such as a folder's files may all give, only the first."""
         if (topic or message) not in self.reported:
             self.reported.add(topic or message)
-            logging.getLogger("ginrl").warning("%s", message)
+            logging.getLogger("ginrl").log(level, "%s", message)
+
+    def note(self, topic: str, message: str) -> None:
+        """Says how a sound file was understood."""
+        self.notes.setdefault(topic, message)
+        self.warn(message, topic, logging.INFO)
 
     def progress(self, items: Iterable[T], unit: str, total: int | None = None) -> Iterable[T]:
         """Shows a progress bar on a terminal, once going through the items has taken a second."""
@@ -89,6 +98,11 @@ def parsing(where: str | Path, *errors: type[BaseException]) -> Iterator[None]:
         raise UserError(f"{where} cannot be read ({error.strerror}). Change its permissions.") from error
     except errors as error:
         raise Damaged(f"{where} is damaged or cut off ({str(error)[:200]}). Copy or export it again.") from error
+
+
+def refuse_pointer(path: Path, head: bytes) -> None:
+    if head.startswith(b"version https://git-lfs."):
+        raise UserError(f"{path} is a Git LFS pointer, and not the data. Run `git lfs pull` in its repository.")
 
 
 def pickled(where: str | Path, what: str, advice: str = "") -> UserError:

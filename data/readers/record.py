@@ -24,6 +24,7 @@ class Record:
     action_range: tuple[Any, Any] | None = None  # the stored actions' bounds, to be rescaled to the task's Box
     clip_actions: bool = False  # clip actions outside their bounds, instead of refusing them
     vocabulary: str | None = None  # the digest of the one that numbered its words
+    continues: bool = False  # it is a further piece of the record before, whose `steps` and `total_reward` include it
 
     @classmethod
     def of(cls, where: str, format: str, observations: Any, actions: Any, rewards: Any, **rest: Any) -> Self:

@@ -17,12 +17,30 @@ USUAL_NAMES = {
     "terminals": ["terminals", "terminal", "terminations", "terminated", "terminateds", "next.terminated"],
     "timeouts": ["timeouts", "timeout", "truncations", "truncated", "truncateds", "next.truncated"],
     "dones": ["dones", "done", "next.done"],
+    "masks": ["masks"],
     "episode_starts": ["episode_starts", "episode_start"],
+    "last_rows": ["last_rows", "is_last"],
+    "episode_ends": ["episode_ends"],
     "episodes": ["episodes", "episode", "episode_index", "episode_id", "eps_id", "trajectory_id"],
     "steps": ["step", "step_index", "frame_index", "timestep", "t"],
+    "environments": ["environments", "env_id", "env_index", "env_idx"],
 }
-# These count only in a file with no observations by another name, since beside those a state is the simulator's.
-STATE_NAMES = {"observations": ["states", "state"], "next_observations": ["next_states", "next_state"]}
+# These count only in a file with no usual name for the role. Beside observations, a state is the simulator's.
+SECOND_NAMES = {
+    "observations": ["states", "state"],
+    "next_observations": ["next_states", "next_state"],
+    "terminals": ["is_terminal", "is_terminated"],
+    "timeouts": ["is_truncated"],
+    "dones": ["is_done", "dones_float"],
+    "masks": ["discount", "discounts"],
+    "episode_starts": ["is_first", "reset"],
+}
+SUCCESS = "next.success"  # LeRobot's 'next.done' ends every recording, so only this marks a termination
+# What pandas, LeRobot, RLlib and simulators write beside the steps. No learner needs it.
+BOOKKEEPING = re.compile(
+    r"|index|Unnamed: 0|__index_level_0__|timestamp|task_index|seed|infos?([/.].*)?|qpos|qvel|prev_(action|reward)s"
+    r"|action_(prob|logp|dist_inputs)|value_targets|vf_preds|advantages|unroll_id|weights(_seq_no)?"
+)
 OBSERVATION_ROLES = ("observations", "next_observations")  # these may be groups, with a part for each key
 VECTOR_ROLES = (*OBSERVATION_ROLES, "actions")  # these may be spread over numbered columns
 NUMBERED = re.compile(r"(.*?\D)[\s_.\[/]*(\d{1,9})\]?")
@@ -46,28 +64,43 @@ def find_roles(where: object, names: Sequence[str], reading: Reading, scalars: C
     has_observations = "observations" in bound_roles or finder.usual("observations", USUAL_NAMES["observations"])
     for role, usual in USUAL_NAMES.items():
         if role not in bound_roles:
-            sources |= finder.usual(role, usual if has_observations else usual + STATE_NAMES.get(role, []))
+            second = [] if role in OBSERVATION_ROLES and has_observations else SECOND_NAMES.get(role, [])
+            sources |= finder.usual(role, usual) or finder.usual(role, second)
+    if sources.get("dones") == ["next.done"] and "terminals" not in {*sources, *bound_roles} and SUCCESS in names:
+        sources["terminals"] = [SUCCESS]
 
     found = set(map(role_of, sources))
     if missing := [role for role in ("observations", "actions") if role not in found]:
-        # In a folder, such a file is taken for something else and set aside, unless it has D4RL's own name.
-        is_data = any(role_of(name) == "observations" for name in names)
-        raise (UserError if is_data else Damaged)(
+        # In a folder, such a file is taken for something else and set aside, unless it has one of the two.
+        raise (UserError if has_observations or "actions" in found else Damaged)(
             f"{where} holds {listed(names)}, which is no layout that ginrl reads: it has no {missing}. Bind "
             f"{binding(dict.fromkeys(missing, 'NAME'))}, with a name or a list of names."
         )
     if "rewards" not in found and "rewards" not in bound_roles:
-        others = unused(names, sources)
-        hint = f" If they are among {listed(others)}, bind {binding({'rewards': 'NAME'})}." if others else ""
-        reading.warn(f"{where} has no rewards, so its actions can only be cloned.{hint}", topic="no rewards")
+        reading.note("no rewards", f"{where} has no rewards, so its actions can only be cloned.")
     kept = reading.choose_keys(where, [key_of(target) for target in sources if role_of(target) == "observations"])
     return {t: parts for t, parts in sources.items() if role_of(t) not in OBSERVATION_ROLES or key_of(t) in kept}
+
+
+def check_unused(
+    where: object, names: Sequence[str], sources: Sources, reading: Reading, numeric: Iterable[str]
+) -> None:
+    """Notes the names with no role, and refuses to learn from the file while one of the `numeric` ones may need one."""
+    reading.unused.update(dict.fromkeys(filter(None, unused(names, sources))))
+    # What has a usual name and no role was left out by `OfflineDataset.columns` or by `ObservationKeys`.
+    known = role_names(reading)
+    lost = [name for name in unused(numeric, sources) if not BOOKKEEPING.fullmatch(name)]
+    lost = [name for name in lost if not count_role_names([re.split(r"[/.]", name)[0], name], known)]
+    if lost and reading.learns:
+        example = {"observations": ["NAME", "NAME"]} if "rewards" in sources else {"rewards": lost[0]}
+        finding = f"{where} has numbers with no role, which would be lost: {listed(lost)}."
+        reading.quirks.suspect("lost_columns", f"{finding} Give them one, as in {binding(example)}.")
 
 
 def role_names(reading: Reading) -> set[str]:
     """All the names that give a column a role, for `count_role_names`."""
     bound = [[wanted] if isinstance(wanted, str) else wanted or [] for wanted in reading.columns.values()]
-    return {_plain(name) for names in (*USUAL_NAMES.values(), *STATE_NAMES.values(), *bound) for name in names}
+    return {_plain(name) for names in (*USUAL_NAMES.values(), *SECOND_NAMES.values(), *bound) for name in names}
 
 
 def count_role_names(cells: Iterable[str], known: set[str]) -> int:

@@ -6,45 +6,62 @@ import logging
 import zipfile
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from ..errors import UserError
-from . import amago, d3rlpy1, d3rlpy2, d4rl, imitation, lerobot, metamon, minari, native, rllib, robomimic
-from .ends import EpisodeEnds
+from . import amago, d3rlpy1, d3rlpy2, d4rl, groups, imitation, lerobot, metamon, minari, native, rllib, zarr_store
+from .ends import ROUND, EpisodeEnds
 from .hdf5 import open_hdf5
 from .npz import Arrays
 from .paths import locate, visible_files
-from .reading import ZIP_ERRORS, Damaged, Reading, parsing, pickled
+from .reading import ZIP_ERRORS, Damaged, Reading, parsing, pickled, refuse_pointer
 from .record import Record
 
 log = logging.getLogger("ginrl")
 
 FORMATS = (
-    "ginrl's, AMAGO's, imitation's and stable-baselines' .npz, D4RL's layout (HDF5 or .npz), robomimic, d3rlpy, "
-    "Minari, tables (CSV or TSV in UTF-8, or Parquet), RLlib's JSON lines and Metamon's replays (.json, .json.lz4 or "
-    "an uncompressed .tar)"
+    "HDF5, .npz or Zarr with a row for each step or a group for each episode, tables (CSV or TSV in UTF-8, Parquet or "
+    "Arrow), Minari, ginrl's or AMAGO's .npz, RLlib's JSON lines and Metamon's replays (.json, .json.lz4 or .tar)"
 )
 # A file's first bytes -> its kind.
 SIGNATURES = {b"PK": "zip", b"\x89HDF": "hdf5", b"PAR1": "parquet"} | {bytes([0x80, v]): "pickle" for v in range(2, 6)}
 # Kinds by suffix, so that a file whose first bytes are damaged is reported, and not ignored as an unrelated file.
-SUFFIXES = {".npz": "zip", ".h5": "hdf5", ".hdf5": "hdf5", ".traj": "pickle", ".tar": "tar"}
+SUFFIXES = {".npz": "zip", ".h5": "hdf5", ".hdf5": "hdf5", ".traj": "pickle", ".tar": "tar", ".parquet": "parquet"}
 TABLE_SUFFIXES = (".csv", ".tsv")  # in a folder, no other text is taken for a table
-DATA_KINDS = ("tar", "replay", "zip", "hdf5", "parquet")
+DATA_KINDS = ("tar", "replay", "zip", "hdf5", "parquet", "arrow")
 SMALL_FILE = 2**20  # bytes; a zip up to this size is read in one go, which takes a fraction of the system calls
 
 
-def read(name: str, reading: Reading) -> Iterator[Record]:
-    """Every episode in a file, a folder or a local Minari dataset, always in the same order."""
+def read(name: str, reading: Reading, task_limit: int | None = None, has_task: bool = False) -> Iterator[Record]:
+    """Every episode in a file, a folder or a local Minari dataset, always in the same order.
+
+    `task_limit` is the time limit of the environment, if the run `has_task`.
+    """
     path = locate(name)
-    reading.ends = EpisodeEnds(reading.max_episode_steps)
+    ends = EpisodeEnds(reading.quirks, reading.max_episode_steps, task_limit)
+
+    @cache
+    def survey() -> int | None:
+        counting = replace(reading, ends=replace(ends, survey=None), set_aside=[])
+        for _ in _episodes(path, counting):
+            pass
+        length = counting.ends.piled_at()
+        if length and length % ROUND == 0:
+            denial = reading.quirks.binding({"time_limit": False})
+            reading.note(name, f"{path}: a flag after {length} steps counts as a time limit. If it is none: {denial}.")
+        return length
+
+    ends.survey = survey if task_limit or not has_task else None
+    reading.ends = ends
     yield from _episodes(path, reading)
-    if warning := reading.ends.warning():
-        reading.warn(f"{path}: {warning}")
+    ends.check(path)
 
 
 def _episodes(path: Path, reading: Reading) -> Iterator[Record]:
     if path.is_dir():
         return _folder(path, reading)
+    refuse_pointer(path, _head(path))
     if minari.is_main_file(path) or minari.is_metadata(path):
         return minari.read(path.parent, reading)
     kind = _kind(path)
@@ -85,11 +102,14 @@ def fingerprint(name: str) -> str:
         path = path.parent
     kinds = {}
     digests = {}
-    for file in visible_files(path) if path.is_dir() else [path]:
+    files = visible_files(path) if path.is_dir() else [path]
+    for file in files:
         head = _head(file)
         kinds[file] = _kind(file, head)
         if kinds[file] or file == path or file.suffix == ".arrow":
             digests[file] = hashlib.sha256(head).digest() if len(head) < metamon.HEAD else _digest(file)
+    for store in zarr_store.stores_among(path, files):
+        digests |= {file: _digest(file) for file in zarr_store.files_of(store)}
     if not _has_other_data(kinds):
         digests |= {file: _digest(file) for file in _text_tables(kinds)}
     return hashlib.sha256(b"".join(digests.values())).hexdigest()
@@ -106,9 +126,13 @@ def _head(path: Path) -> bytes:
 
 
 def _kind(path: Path, head: bytes | None = None) -> str | None:
-    """'tar', 'replay', 'zip', 'hdf5', 'parquet', 'pickle' or 'json'; None for any other file, a text table included."""
+    """'tar', 'replay', 'zip', 'hdf5', 'parquet', 'arrow', 'pickle' or 'json'; None for any other, such as a CSV."""
     if head is None:
         head = _head(path)
+    if path.suffix.lower() in (*SUFFIXES, *TABLE_SUFFIXES, ".arrow", ".json", ".lz4", ".zip"):
+        refuse_pointer(path, head)
+    if head.startswith(b"\xff" * 4) and path.suffix == ".arrow" and not path.name.startswith("cache-"):
+        return "arrow"
     if head[257:262] == b"ustar":  # first, since a tar begins with a file's name, which could be anything
         return "tar"
     if head.startswith(b"PK") and path.name.endswith(".npz"):  # the usual file of a large folder, so tried early
@@ -126,7 +150,7 @@ def _text_tables(kinds: dict[Path, str | None]) -> list[Path]:
 
 
 def _has_other_data(kinds: dict[Path, str | None]) -> bool:
-    """Whether a folder has data in another format than CSV. A CSV file beside that is a log or a copy of it."""
+    """Whether a folder has data in another format than CSV."""
     return any(
         kind in DATA_KINDS or (kind == "json" and (minari.is_metadata(path) or rllib.is_shard(path)))
         for path, kind in kinds.items()
@@ -134,16 +158,16 @@ def _has_other_data(kinds: dict[Path, str | None]) -> bool:
 
 
 def _folder(folder: Path, reading: Reading) -> Iterator[Record]:
-    """Minari datasets first, then the other files one by one, then all of RLlib's shards as one source."""
+    """Minari datasets and Zarr stores first, then the other files one by one, then RLlib's shards as one source."""
     files = lerobot.without_metadata(visible_files(folder), reading)
-    datasets = [path.parent for path in files if minari.is_metadata(path)]
-    for dataset in datasets:
-        yield from minari.read(dataset, reading)
+    datasets = {path.parent: minari.read for path in files if minari.is_metadata(path)}
+    datasets |= dict.fromkeys(zarr_store.stores_among(folder, files), zarr_store.read)
+    kinds = {path: _kind(path) for path in files}
+    reading.files += len(files)
+    for dataset, read_dataset in datasets.items():
+        yield from read_dataset(dataset, reading)
     shards = []
-    kinds = {}
-    for path in reading.progress(files, "file", len(files)):
-        kind = kinds[path] = _kind(path)
-        reading.files += 1
+    for path, kind in reading.progress(kinds.items(), "file", len(files)):
         if any(path.is_relative_to(dataset) for dataset in datasets):
             continue
         if kind == "json" and rllib.is_shard(path):
@@ -156,12 +180,15 @@ def _folder(folder: Path, reading: Reading) -> Iterator[Record]:
             log.warning("Ignored: %s is a compressed archive. Unpack it, or decompress it to a .tar.", path)
     yield from rllib.read(shards, reading)
 
-    tables = _text_tables(kinds)
-    if tables and _has_other_data(kinds):
-        reading.warn(f"Ignored: {tables[0]} and any other CSV file beside other data. To read one, name it as a path.")
-    else:
-        for path in reading.progress(tables, "file", len(tables)):
+    beside_other_data = _has_other_data(kinds) if (tables := _text_tables(kinds)) else False
+    for path in reading.progress(tables, "file", len(tables)):
+        from . import delimited
+
+        if not beside_other_data:
             yield from _member(path, "csv", reading)
+        elif reading.quirks.get("unread_tables") is not False and delimited.holds_steps(path, reading):
+            finding = f"{path} lies beside data in another format, and is not read, since it may be a copy of that."
+            reading.quirks.suspect("unread_tables", f"{finding} If it is not, give each by its own path.")
 
 
 def _member(path: Path, kind: str, reading: Reading) -> Iterator[Record]:
@@ -181,10 +208,10 @@ def _file(path: Path, kind: str, reading: Reading, may_be_unrelated: bool = Fals
     """Reads one file. If it `may_be_unrelated`, as in a folder, a zip with no data in it is not an error."""
     if kind == "pickle":
         raise pickled(path, "the file")
-    if kind in ("csv", "parquet"):
+    if kind in ("csv", "parquet", "arrow"):
         from . import delimited, parquet  # only now, since pyarrow is slow to import
 
-        yield from (delimited.read if kind == "csv" else parquet.read)(path, reading)
+        yield from {"csv": delimited.read, "parquet": parquet.read, "arrow": parquet.read_arrow}[kind](path, reading)
         return
     if kind in ("replay", "tar"):
         yield from (metamon.read if kind == "replay" else metamon.read_tar)(path, reading)
@@ -196,8 +223,10 @@ def _file(path: Path, kind: str, reading: Reading, may_be_unrelated: bool = Fals
                 yield from d3rlpy2.read(path, columns, reading)
             elif d3rlpy1.matches(names):
                 yield from d3rlpy1.read(path, columns, reading)
-            elif robomimic.matches(names):
-                yield from robomimic.read(path, columns, reading)
+            elif groups.matches(names):
+                yield from groups.read(path, columns, reading)
+            elif any(name.startswith(d4rl.TIANSHOU) for name in names):
+                yield from d4rl.read_tianshou(path, columns, reading)
             else:
                 yield from d4rl.read(path, names, columns, reading)
         return

@@ -50,14 +50,13 @@ def read(
     path: Path, format: str, names: list[str], sources: Sources, batches: Iterable[Cells], reading: Reading
 ) -> Iterator[Record]:
     others = [name for name in unused(names, sources) if name]
-    reading.unused.update(dict.fromkeys(others))
     with ExitStack() as scratch_files:
         spools: dict[str, Spool] = {}
-        episode_ids: dict[Any, int] = {}
+        ids: dict[Any, int] = {}
         whole_actions = True
         for cells in reading.progress(batches, "batch"):
             for target, parts in sources.items():
-                rows = cells.ids(parts, episode_ids) if target == "episodes" else cells.joined(parts)
+                rows = cells.ids(parts, ids) if target in ("episodes", "environments") else cells.joined(parts)
                 if target not in spools:
                     spools[target] = Spool(scratch_files.enter_context(tempfile.TemporaryFile()), rows)
                 if rows.shape[1:] != spools[target].shape[1:]:

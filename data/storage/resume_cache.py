@@ -80,7 +80,9 @@ class ResumeCache:
                 blocks = ((_group(file, f"{number}/"), labels) for number, labels in enumerate(header["labels"]))
                 store.extend(t for arrays, labels in blocks for t in _trajectories(arrays, labels))
         except ERRORS as error:
-            log.warning("%s is damaged (%s), so the data's own files are read. You may delete it.", self.path, error)
+            log.warning("%s is damaged (%s), so it is made again from the data's own files.", self.path, error)
+            with suppress(OSError):
+                self.path.unlink()
             return None
         return store, EpisodeStats.from_json(header["stats"])
 

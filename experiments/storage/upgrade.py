@@ -15,9 +15,10 @@ from importlib.machinery import ModuleSpec
 from itertools import groupby
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from ...data.errors import UserError
+from ...data.readers.quirks import Quirk
 from ..config.multi_task import as_agent
 from ..config.names import Names, is_ours
 from ..config.parameters import declared
@@ -57,13 +58,19 @@ def _fixed(name: str, chosen_by: str, **values: float) -> dict[str, Removed]:
 
 # Settings that an old run may not state, with the value that it had. Values are as the loader has them, such as
 # Reference("", "Actor", called=False). These are filled in first, so the tables below see them too.
-OLD_DEFAULTS: dict[str, Any] = {}
+OLD_DEFAULTS: dict[str, Any] = {
+    "OfflineDataset.quirks": dict.fromkeys(get_args(Quirk), False),  # no doubt about its files stops a resume
+}
 
 RENAMED: dict[str, Renamed] = {
     "Experiment.has_dset_edit_rights": Renamed(["Experiment.has_replay_buffer_rights"], lambda a, b: a and b),
     "Experiment.sample_actions": Renamed(
         ["Experiment.sample_actions_train", "Experiment.sample_actions_val"], lambda a, b: a if b is None else b
     ),
+    **{
+        f"OfflineDataset.{name}": Renamed([f"ReplayFilter.{name}"])
+        for name in ("battle_format", "min_rating", "max_rating", "battle_result")
+    },
     "MetaDriveTask.cache_maps": Renamed(
         ["MetaDriveTask.config"],
         lambda _, config: (config or {}) | {"store_map": True},
@@ -126,6 +133,7 @@ MOVED_MODULES = {
     **_into("data.readers", "data", "validation"),
     **_into("data.storage", "data", "disk_overflow kept_file metadata resume_cache store writer"),
     "data.archive": "data.storage.store",
+    "data.readers.robomimic": "data.readers.groups",
     "data.bulk_packing": "data.batch",
     "data.conform": "data.readers.fit_to_spaces",
     "data.spill": "data.storage.disk_overflow",
@@ -341,6 +349,7 @@ def checkpoint(path: Path, tensors: "dict[str, dict[str, Tensor]]", state: dict[
     run = path.parents[2]
     if "data" not in state:  # only environment steps add to the buffer, so the log has its sizes
         state["data"] = _logged_sizes(run / "metrics.jsonl", state["progress"]["env_steps"])
+    state["dataset"] = (state.get("dataset") or {}) | {"split_seed": 0}  # its heldout episodes must stay unseen
     settings = _phase_settings(read_json(run / "run.json", FORMAT), path.parents[1].name)
     convert_checkpoint(tensors["weights"], tensors.get("optimizer", {}), state, settings)
 

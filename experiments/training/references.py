@@ -5,7 +5,6 @@ from collections.abc import Collection
 
 from ...data import OfflineDataset
 from ...data.datasets.mixture import members_of
-from ...data.readers.minari_references import stated_references
 from ..experiment import Experiment
 from ..metrics.normalized import References, references_of
 
@@ -24,9 +23,9 @@ def data_references(experiments: Collection[Experiment]) -> References:
     # A subclass that reads in its own way may have paths that are no files.
     offline = [dataset for dataset in offline if type(dataset).records is OfflineDataset.records]
     stated: dict[str, set[tuple[float, float]]] = {}
-    for path in dict.fromkeys(path for dataset in offline for path in dataset.paths):
-        for environment, returns in stated_references(path):
-            stated.setdefault(environment, set()).add(returns)
+    for named in (named for dataset in offline for named in dataset._recorded_in()):
+        if named.references:
+            stated.setdefault(named.id, set()).add(named.references)
     agreed = {environment: min(pairs) for environment, pairs in stated.items() if len(pairs) == 1}
 
     for experiment in experiments:

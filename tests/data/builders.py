@@ -236,3 +236,41 @@ def assert_same(actual, expected):
         np.testing.assert_array_equal(np.asarray(actual), expected, strict=True)
     else:
         assert actual == expected
+
+
+def with_final_rows(trajectories, late=()):
+    """A row for every observation. Zeros fill an episode's last action and reward, or its first if they are `late`."""
+    arrays = {}
+    for key in trajectories[0].observations:
+        name = "observations" if key == "observation" else f"observations/{key}"
+        arrays[name] = np.concatenate([t.observations[key] for t in trajectories])
+    for name in ("actions", "rewards"):
+        parts = [
+            [rows := getattr(t, name), np.zeros_like(rows[:1])][:: -1 if name in late else 1] for t in trajectories
+        ]
+        arrays[name] = np.concatenate([part for pair in parts for part in pair])
+    last = np.concatenate([np.arange(len(t) + 1) == len(t) for t in trajectories])
+    ended = np.concatenate([np.full(len(t) + 1, t.terminated) for t in trajectories])
+    return arrays | {"is_first": np.roll(last, 1), "is_last": last, "is_terminal": last & ended}
+
+
+def maniskill_arrays(trajectories):
+    arrays = {}
+    for number, t in enumerate(trajectories):
+        steps = flat([t], with_next=False)
+        group = {"terminated": steps["terminals"], "truncated": steps["timeouts"], "actions": t.actions}
+        group |= {"rewards": t.rewards, "env_states/actors/cube": np.zeros((len(t) + 1, 13))}
+        group |= {"obs" if key == "observation" else f"obs/{key}": rows for key, rows in t.observations.items()}
+        arrays |= {f"traj_{3 * number**2}/{name}": rows for name, rows in group.items()}
+    return arrays
+
+
+def tianshou_arrays(trajectories):
+    names = {"observations": "obs", "next_observations": "obs_next", "actions": "act", "rewards": "rew"}
+    names |= {"terminals": "terminated", "timeouts": "truncated"}
+    return {f"_meta/{names[name]}": rows for name, rows in flat(trajectories).items()}
+
+
+def by_time(streams):
+    """The arrays of several environments with equally many steps, along the axes (time, environment)."""
+    return {name: np.stack([flat(stream)[name] for stream in streams], 1) for name in flat(streams[0])}

@@ -80,14 +80,14 @@ def test_the_environment_decides_what_whole_numbers_are(tmp_path):
 )
 def test_action_spaces_with_no_environment(tmp_path, actions, expected):
     path = with_actions(tmp_path, actions)
-    spaces = OfflineDataset(str(path)).spaces()
+    spaces = OfflineDataset(str(path), quirks={"whole_floats": False}).spaces()
     assert str(spaces.action_space) == expected
     assert opened(path, spaces).steps() == len(actions)
 
 
 def test_actions_at_the_bounds_and_a_constant_column_encode_finitely(tmp_path):
     path = with_actions(tmp_path, [[-2.0, 5.0], [2.0, 5.0]])
-    spaces = OfflineDataset(str(path)).spaces()
+    spaces = OfflineDataset(str(path), action_kind="continuous").spaces()
     assert {tuple(row) for row in batch(opened(path, spaces), spaces).actions.tolist()} == {(-1, 0), (1, 0)}
 
 
@@ -175,7 +175,7 @@ def test_a_cut_off_file_among_many_is_set_aside(tmp_path, caplog, keep):
     buffer.state()
     buffer.commit()
     assert buffer.metrics()["buffer_set_aside"] == 1
-    assert sorted(path.name for path in folder.iterdir()) == ["b.npz", "c.npz"]
+    assert sorted(path.name for path in folder.iterdir()) == ["a.npz", "b.npz", "c.npz"]
 
 
 def test_a_flipped_bit_is_noticed(tmp_path):

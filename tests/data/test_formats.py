@@ -172,7 +172,6 @@ def test_rllib_dones_at_a_time_limit(tmp_path, caplog):
     assert describe(OfflineDataset(path, max_episode_steps=5))["endings"]["truncated"] == 2
     assert not caplog.text
     assert describe(OfflineDataset(path))["endings"]["terminated"] == 4
-    assert "max_episode_steps = 5" in caplog.text
 
 
 def test_rllib_without_ids_and_with_a_byte_order_mark(tmp_path):

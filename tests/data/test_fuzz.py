@@ -75,6 +75,18 @@ def sample(name, folder):
         return b.imitation_arrays(b.episodes())
     if name == "robomimic":
         return b.robomimic_arrays(b.episodes([3, 2]))
+    if name == "rlds":
+        return b.with_final_rows(b.episodes()) | {"discount": np.ones(16), "env_id": np.arange(16) // 12}
+    if name == "maniskill":
+        return b.maniskill_arrays(b.episodes([3, 2]))
+    if name == "tianshou":
+        return b.tianshou_arrays(b.episodes())
+    if name == "two axes":
+        return b.by_time([b.episodes([2, 4]), b.episodes([5, 1], seed=2)])
+    if name in ("episode_ends", "ogbench"):
+        arrays = b.flat(b.episodes())
+        del arrays["timeouts"]
+        return arrays | ({"masks": np.arange(13) % 3} if name == "ogbench" else {name: np.array([4, 10, 13])})
     if name == "logged":
         rows = b.log_rows(b.episodes())
         arrays = b.flat(b.episodes()) | {key: np.array([row[key] for row in rows]) for key in ("episode", "step")}
@@ -88,7 +100,25 @@ def sample(name, folder):
     return arrays
 
 
-@pytest.mark.parametrize("name", ["ginrl", "amago", "d4rl", "d3rlpy1", "d3rlpy2", "imitation", "robomimic", "logged"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ginrl",
+        "amago",
+        "d4rl",
+        "d3rlpy1",
+        "d3rlpy2",
+        "imitation",
+        "robomimic",
+        "logged",
+        "rlds",
+        "maniskill",
+        "tianshou",
+        "two axes",
+        "episode_ends",
+        "ogbench",
+    ],
+)
 def test_changed_arrays(tmp_path, name):
     rng, clean, seen = random.Random(0), sample(name, tmp_path), set()
     for _ in range(ROUNDS // 2):
@@ -97,7 +127,11 @@ def test_changed_arrays(tmp_path, name):
         if roll < 0.9:
             arrays[key + "/x" if roll < 0.1 else key] = rng.choice(CHANGES)(array)
         seen.update(
-            outcome((b.write_hdf5 if name.startswith(("d3", "robo")) else b.write_npz)(tmp_path / "fuzzed", arrays))
+            outcome(
+                (b.write_hdf5 if name.startswith(("d3", "robo", "mani", "tian")) else b.write_npz)(
+                    tmp_path / "fuzzed", arrays
+                )
+            )
         )
     assert seen == {"read", "refused"}
 
@@ -134,8 +168,11 @@ def test_changed_cells(tmp_path):
     assert seen == {"read", "refused"}
 
 
-def test_changed_parquet_columns(tmp_path):
+@pytest.mark.parametrize("row", ["a step", "an episode"])
+def test_changed_parquet_columns(tmp_path, row):
     rng, clean, seen = random.Random(0), b.rllib_steps(b.episodes()), set()
+    if row == "an episode":
+        clean = [{"obs": [[0.5] * 3] * 3, "acts": [0, 1], "rews": [1.0, 1.0], "terminal": True, "infos": ["", ""]}]
     junk = [None, True, -1, 0.5, float("nan"), "x", b"x", [], [[]], [None], [[1], [1, 2]], {"a": [1]}, [{"a": 1}], [1]]
     for _ in range(ROUNDS):
         name, value = rng.choice(list(clean[0])), rng.choice(junk)

@@ -156,14 +156,18 @@ def paid_walk(prize):
 def test_a_sparse_reward_of_another_size_is_refused(tmp_path):
     assert len(draw(opened(tmp_path, paid_walk(1), make_env=lambda task: SparseLine()))) == 200
     with pytest.raises(UserError, match="stored reward 100, where the environment's compute_reward gives 1,"):
-        draw(opened(tmp_path, paid_walk(100), make_env=lambda task: SparseLine()))
+        opened(tmp_path, paid_walk(100), make_env=lambda task: SparseLine())
 
 
-def test_data_that_ends_at_its_goal_warns_in_an_environment_that_goes_on(tmp_path, caplog):
-    draw(opened(tmp_path, paid_walk(1), make_env=lambda task: SparseLine()))
-    assert not caplog.text
-    draw(opened(tmp_path, paid_walk(1), make_env=lambda task: SparseLine(episodic=False)))
-    assert "a goal ends nothing" in caplog.text
+def test_data_that_ends_at_its_goal_is_refused_in_an_environment_that_goes_on(tmp_path):
+    with pytest.raises(UserError, match="a goal ends nothing"):
+        opened(tmp_path, paid_walk(1), make_env=lambda task: SparseLine(episodic=False))
+
+
+def test_fresh_rewards_are_compared_before_any_is_drawn(tmp_path):
+    dataset = opened(tmp_path, paid_walk(1), make_env=lambda task: SparseLine())
+    with pytest.raises(UserError, match="stored reward 100"):
+        dataset.add([paid_walk(100)])
 
 
 def test_relabelling_gives_what_the_maze_itself_gives_for_that_goal(tmp_path):

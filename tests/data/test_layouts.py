@@ -11,7 +11,7 @@ from gymnasium.spaces import Box, Dict, Discrete, Text, Tuple
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ginrl.data import ObservationKeys, OfflineDataset, Spaces, Trajectory, UserError, save_trajectory
+from ginrl.data import ObservationKeys, OfflineDataset, Spaces, UserError, save_trajectory
 from ginrl.data.datasets.inspection import convert, describe
 from ginrl.envs import GymTask
 
@@ -61,21 +61,6 @@ def test_imitation_files_and_their_pickle_is_passed_over(spaces, lengths, seed):
         assert_same(held(opened(b.write_npz(Path(folder, "a"), arrays), spaces)), by_reward(trajectories))
 
 
-@b.seeded(20)
-@given(st.lists(st.integers(2, 7), min_size=1, max_size=4), b.seeds)
-def test_stable_baselines_episodes_are_truncated_and_lose_their_last_step(lengths, seed):
-    trajectories = b.episodes(lengths, TORQUE, seed)
-    arrays = b.flat(trajectories)
-    stored = {"obs": arrays["observations"], "actions": arrays["actions"], "rewards": arrays["rewards"]}
-    stored |= {"episode_starts": np.concatenate([np.arange(n) == 0 for n in lengths]), "episode_returns": [0.0]}
-    expected = [
-        Trajectory({"observation": t.observations["observation"][:-1]}, t.actions[:-1], t.rewards[:-1], truncated=True)
-        for t in trajectories
-    ]
-    with tempfile.TemporaryDirectory() as folder:
-        assert_same(read(b.write_npz(Path(folder, "a"), stored)), expected)
-
-
 @pytest.mark.parametrize(
     "names",
     [
@@ -118,7 +103,6 @@ def test_dones_at_the_time_limit(tmp_path, caplog):
     assert_same(read(path, max_episode_steps=5), b.episodes([3, 5, 2, 5]))
     assert not caplog.text
     assert all(t.terminated for t in read(path))
-    assert "max_episode_steps = 5" in caplog.text
 
 
 def test_rllib_wraps_one_agent_in_a_multi_agent_batch(tmp_path):
@@ -133,6 +117,10 @@ def test_rllib_wraps_one_agent_in_a_multi_agent_batch(tmp_path):
 def test_missing_rewards_are_marked_and_stay_so_when_converted(tmp_path, caplog):
     arrays = renamed(b.flat(b.episodes()), rewards="score")
     path = b.write_npz(tmp_path / "a.npz", arrays)
+    with pytest.raises(UserError, match=r"columns = \{'rewards': 'score'\}"):
+        opened(path)
+    b.write_npz(path, {name: rows for name, rows in arrays.items() if name != "score"})
+    caplog.set_level("INFO")
     facts = convert(OfflineDataset(str(path)), tmp_path / "out")
     assert (facts["episodes"], facts["without_rewards"], facts["mean_return"]) == (3, 3, None)
     assert "has no rewards" in caplog.text

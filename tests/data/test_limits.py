@@ -43,7 +43,7 @@ def test_an_hdf5_file_that_declares_gigabytes_is_refused_by_default(prefix, epis
 @pytest.mark.parametrize("layout", ["d4rl", "robomimic", "imitation", "chunk"])
 def test_one_huge_episode_is_refused_in_a_file_of_a_plausible_size(layout, tmp_path):
     arrays = {"obs": np.zeros((101, 30_000), np.float32), "padding": np.frombuffer(NOISE, np.uint8)}
-    steps = {"actions": np.zeros(101, int), "rewards": np.zeros(101), "dones": np.zeros(101)}
+    steps = {"actions": np.ones(101, int), "rewards": np.zeros(101), "dones": np.zeros(101)}
     path = tmp_path / "data"
     if layout == "imitation":
         b.write_npz(path, arrays | {"acts": np.zeros(100, int), "indices": [], "terminal": [True]})

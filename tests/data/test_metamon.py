@@ -136,7 +136,9 @@ def test_filters(tmp_path):
         (tmp_path / replay_name(steps, rating, result, name)).write_bytes(replay([0] * steps, format=name))
 
     def kept(**settings):
-        return sorted(map(len, read(tmp_path, **settings)))
+        gin.clear_config()
+        gin.parse_config([f"ReplayFilter.{name} = {value!r}" for name, value in settings.items()])
+        return sorted(map(len, read(tmp_path)))
 
     assert kept(battle_format="gen1ou") == [1, 2] and kept(battle_format=["gen2ou", "gen3ou"]) == [3]
     assert kept(min_rating=1100) == [1, 3] and kept(min_rating=1000, max_rating=1000) == [2]

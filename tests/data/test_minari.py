@@ -4,6 +4,7 @@ import json
 import sys
 from types import SimpleNamespace
 
+import gymnasium
 import h5py
 import numpy as np
 import pytest
@@ -117,13 +118,13 @@ def test_jpeg_frames_in_arrow_are_decoded_and_nothing_else_is(write, nested):
 
 
 @pytest.mark.parametrize("data_format", ["hdf5", "arrow"])
-def test_a_text_key_beside_numbers_is_left_out_with_a_warning(write, data_format, caplog):
+def test_a_text_key_beside_numbers_is_left_out_with_a_note(write, data_format):
     spaces = Spaces(Dict(image=b.VECTOR), Discrete(3))
     stated = SimpleNamespace(observation_space=Dict(image=b.VECTOR, mission=Text(9)), action_space=Discrete(3))
     t = b.episode(3, spaces)
     path = write([t], stated, lambda o: o | {"mission": ["go"] * 4}, data_format=data_format)
     b.assert_same(b.held(b.opened(path, spaces)), [t])
-    assert "ObservationKeys.drop = ['mission']" in caplog.text
+    assert "ObservationKeys.drop = ['mission']" in describe(OfflineDataset(str(path)))["notes"]
 
 
 def test_external_links_are_refused_before_the_library_follows_them(write, tmp_path):
@@ -142,3 +143,24 @@ def test_wrong_metadata_is_named(write, change):
     file.write_text(json.dumps(json.loads(file.read_text()) | change))
     with pytest.raises(UserError, match="toy-v0"):
         describe(OfflineDataset("lab/toy-v0"))
+
+
+def test_an_episode_that_lacks_an_observation_is_set_aside_by_name(write, caplog):
+    first, second, third = b.episodes()
+    second.observations["observation"] = second.observations["observation"][1:]
+    b.assert_same(b.held(b.opened(write([first, second, third]))), b.by_reward([first, third]))
+    assert "episode 1 lacks one of its 7 observations" in caplog.text
+
+
+def test_an_environment_with_other_arguments_than_the_data_states_is_refused(write):
+    on_the_moon, on_mars = (gymnasium.make("Pendulum-v1", g=g) for g in (1.6, 3.7))
+    path = write(b.episodes(spaces=b.TORQUE), b.TORQUE, env=on_the_moon, eval_env=on_mars)
+
+    def steps(quirks=None, **kwargs):
+        dataset = OfflineDataset(str(path), quirks=quirks)
+        dataset.open(b.storage(path, b.TORQUE, make_env=lambda task: gymnasium.make("Pendulum-v1", **kwargs)))
+        return dataset.steps()
+
+    with pytest.raises(UserError, match=r"(?s)differs.*to be scored in.*GymTask.kwargs = \{'g': 3.7\}"):
+        steps()
+    assert steps(g=3.7) == steps({"other_environment": False}) == 13

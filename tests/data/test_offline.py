@@ -1,6 +1,7 @@
 import shutil
 import tracemalloc
 from dataclasses import replace
+from pathlib import Path
 
 import gin
 import numpy as np
@@ -12,6 +13,7 @@ from ginrl.data import (
     MixtureOfDatasets,
     OfflineDataset,
     ReplayBuffer,
+    Sampling,
     Spaces,
     Trajectory,
     UserError,
@@ -50,7 +52,7 @@ def test_several_paths_bound_in_gin(tmp_path):
     assert (mixture.steps(), mixture.metrics()["offline_episodes"], list(mixture.fingerprints())) == (10, 4, paths)
 
 
-@pytest.mark.parametrize(("count", "sizes"), [(3, [1, 1, 1]), (40, [36, 2, 2])])
+@pytest.mark.parametrize(("count", "sizes"), [(3, [1, 1, 1]), (40, [32, 2, 6])])
 def test_held_out_episodes_are_disjoint_and_always_the_same(tmp_path, count, sizes):
     path, splits = str(b.write_hdf5(tmp_path / "a.h5", b.flat(b.episodes([2] * count)))), []
     for _ in range(2):
@@ -61,6 +63,41 @@ def test_held_out_episodes_are_disjoint_and_always_the_same(tmp_path, count, siz
     assert [len(split) for split in splits[0]] == sizes
     assert len(set.union(*splits[0])) == count
     assert opened(tmp_path / "a.h5").steps("dev") == 0
+
+
+def splits_of(trajectories):
+    dataset = b.Given(trajectories)
+    dataset.open(b.storage(Path("unused"), hold_out=True))
+    windows = (
+        dataset.sample(np.random.default_rng(0), 4000, Sampling(1), split) for split in ("train", "dev", "heldout")
+    )
+    return [{window.trajectory.rewards[0] for window in drawn} for drawn in windows]
+
+
+def test_an_episodes_split_follows_from_its_content():
+    trajectories = b.episodes([2] * 300)
+    train, dev, heldout = splits_of(trajectories)
+    assert 8 < len(dev) < 24 and 8 < len(heldout) < 24
+    assert splits_of(trajectories[::-1] + trajectories[:50]) == [train, dev, heldout]
+    for count in (3, 4, 10, 100):
+        assert splits_of(trajectories[:count])[0] <= train
+
+
+def test_a_checkpoint_that_names_a_seed_keeps_the_split_that_it_began_with():
+    dataset = b.Given(trajectories := b.episodes([2] * 20))
+    dataset.open(b.storage(Path("unused"), hold_out=True), {"split_seed": 0})
+    assert_same(held(dataset, "dev") + held(dataset, "heldout"), [trajectories[4], trajectories[19]])
+    assert dataset.state() == {"split_seed": 0}
+
+
+def test_run_folders_are_read_only_if_they_are_named(tmp_path):
+    save_trajectory(tmp_path / "demos/a.npz", b.episode(3))
+    before = OfflineDataset(str(tmp_path)).fingerprints()
+    save_trajectory(tmp_path / "runs/one/buffer/fifo/a.npz", b.episode(5))
+    for name in ("run.json", "config.gin"):
+        (tmp_path / "runs/one" / name).write_text("{}")
+    assert [opened(tmp_path / name).steps() for name in (".", "runs/one", "runs/one/buffer")] == [3, 5, 5]
+    assert OfflineDataset(str(tmp_path)).fingerprints() == before
 
 
 def test_too_few_episodes_to_hold_out(tmp_path):
@@ -142,14 +179,15 @@ def test_converted_data_trains_identically(tmp_path, source):
     trajectories, path = b.episodes([4, 1, 5, 3], TORQUE), tmp_path / "source"
     arrays = b.flat(trajectories, with_next=False)
     bindings = {"normalised": {"action_range": (-3, 3)}, "unclipped": {"clip_actions": True}}.get(source, {})
+    told = {"quirks": {"whole_floats": False}}
     if source == "amago":
         b.write_npz(path, b.amago_arrays(trajectories[0], TORQUE))
     else:
         b.write_hdf5(path, arrays | {"actions": np.abs(arrays["actions"]).round() * (1.5 if bindings else 1)})
-    original = OfflineDataset(str(path), **bindings)
+    original = OfflineDataset(str(path), **bindings, **told)
     facts = convert(original, tmp_path / "out")
     assert (facts["format"], facts["transitions"]) == ("ginrl", describe(original)["transitions"])
-    assert OfflineDataset(str(tmp_path / "out")).spaces().to_json() == original.spaces().to_json()
+    assert OfflineDataset(str(tmp_path / "out"), **told).spaces().to_json() == original.spaces().to_json()
     for spaces in [original.spaces(), TORQUE] + [CHOICE] * (source == "whole floats"):
         for again in ({}, bindings):
             converted = opened(tmp_path / "out", spaces, **again)
@@ -169,8 +207,12 @@ def test_convert_fills_an_empty_folder_and_refuses_any_other(tmp_path):
 def long_file(path, write, rows, width, length):
     observations = np.arange(rows * width, dtype=np.float32).reshape(rows, width) % 251
     ends = np.arange(rows) % length == length - 1
-    arrays = {"actions": np.zeros(rows, int), "rewards": np.ones(rows, np.float32), "timeouts": np.zeros(rows, bool)}
-    arrays |= {"observations": observations, "terminals": ends}
+    arrays = {
+        "actions": np.zeros(rows, int),
+        "rewards": np.ones(rows, np.float32),
+        "timeouts": np.arange(rows) == length - 1,
+    }
+    arrays |= {"observations": observations, "terminals": ends & ~arrays["timeouts"]}
     write(path, arrays)
     return Spaces(Box(0, 251, (width,)), Discrete(2)), sum(array.nbytes for array in arrays.values())
 
@@ -199,5 +241,5 @@ def test_data_past_the_cap_stays_on_disk_and_gives_the_same_batches(tmp_path, wr
 def test_short_episodes_cost_little_more_than_their_arrays(tmp_path):
     spaces, raw = long_file(path := tmp_path / "short.h5", b.write_hdf5, 30_000, 4, 20)
     dataset, kept, _ = traced(lambda: opened(path, spaces))
-    assert dataset.steps() == 30_000
+    assert dataset.steps() == 29_999
     assert kept < 1.3 * raw

@@ -9,9 +9,6 @@ from ginrl.data.datasets.inspection import describe
 
 from . import builders as b
 
-# These files flag the time limit as they flag a termination, and get a warning until the limit is bound.
-FLAGGED_AT = {"offline/rllib/cartpole_large.json": 200, "offline/demonstrations/imitation_cartpole.npz": 500}
-
 
 @pytest.mark.parametrize(
     ("path", "format", "episodes", "steps", "mean_return"),
@@ -24,6 +21,7 @@ FLAGGED_AT = {"offline/rllib/cartpole_large.json": 200, "offline/demonstrations/
         ("offline/demonstrations/imitation_cartpole.npz", "imitation", 57, 26964, 473.05),
         ("offline/demonstrations/stable_baselines_pendulum.npz", "stable-baselines", 100, 20000, -149.87),
         ("offline/rllib/cartpole_shard0.parquet", "parquet", 1, 21, 21.0),
+        ("offline/d4rl_layout/fetch_push.hdf5", "d4rl", 3, 150, -11.67),
         ("amago/cartpole/buffer", "amago", 40, 8656, 216.4),
         ("amago/pendulum/buffer", "amago", 30, 6000, -153.4),
     ],
@@ -31,11 +29,11 @@ FLAGGED_AT = {"offline/rllib/cartpole_large.json": 200, "offline/demonstrations/
 def test_counts_and_returns(shared, tmp_path, path, format, episodes, steps, mean_return, caplog):
     if format == "minari":
         pytest.importorskip("minari")
-    dataset = OfflineDataset(str(shared / "data" / path), max_episode_steps=FLAGGED_AT.get(path))
+    dataset = OfflineDataset(str(shared / "data" / path))
     facts = describe(dataset)
     assert [facts[key] for key in ("format", "episodes", "steps", "set_aside")] == [format, episodes, steps, 0]
     assert facts["mean_return"] == pytest.approx(mean_return, abs=0.05)
-    dataset.open(b.storage(tmp_path, dataset.spaces() if format == "minari" else spaces_of(path)))
+    dataset.open(b.storage(tmp_path, dataset.spaces() if format == "minari" or "fetch" in path else spaces_of(path)))
     assert dataset.steps() == facts["transitions"]
     assert not caplog.text
 
@@ -46,10 +44,23 @@ def test_other_sound_files_get_no_warning(shared, pattern, caplog):
     assert describe(OfflineDataset(str(path)))["episodes"] and not caplog.text
 
 
-def test_terminals_at_the_time_limit_are_truncations_once_it_is_bound(shared, caplog):
-    path = str(shared / "data/offline/d4rl_layout/fetch_push.hdf5")
-    assert describe(OfflineDataset(path, max_episode_steps=50))["endings"]["truncated"] == 3 and not caplog.text
-    assert describe(OfflineDataset(path))["endings"]["terminated"] == 3 and "max_episode_steps = 50" in caplog.text
+@pytest.mark.parametrize(
+    ("path", "truncated"),
+    [
+        ("d4rl_layout/fetch_push.hdf5", 3),
+        ("rllib/cartpole_large.json", 20),
+        ("demonstrations/imitation_cartpole.npz", 15),
+    ],
+)
+def test_flags_at_the_time_limit_are_truncations(shared, path, truncated):
+    assert describe(OfflineDataset(str(shared / "data/offline" / path)))["endings"]["truncated"] == truncated
+
+
+def test_the_push_t_store(shared, caplog):
+    pytest.importorskip("zarr")
+    [path] = (shared / "data/pusht").glob("*.zarr")
+    facts = describe(OfflineDataset(str(path)))
+    assert [facts[key] for key in ("episodes", "steps", "without_rewards")] == [206, 25650, 206] and not caplog.text
 
 
 def spaces_of(path):

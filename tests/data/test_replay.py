@@ -22,7 +22,7 @@ def drawn(dataset, count=32):
 
 
 def files(folder):
-    return {path: path.read_bytes() for path in (folder / "buffer").rglob("*") if path.is_file()}
+    return {path: path.read_bytes() for path in (folder / "buffer").glob("*/**/*") if path.is_file()}
 
 
 @pytest.mark.parametrize("may_delete", [True, False])
@@ -89,6 +89,37 @@ def test_any_name_is_read_and_strays_are_ignored(tmp_path, caplog):
         (fifo / name).write_bytes(b"\0\1")
     assert lengths(buffer(tmp_path, {"buffer_serial": 0})) == [1, 2, 3]
     assert (len(files(tmp_path)), caplog.text) == (7, "")
+
+
+@pytest.mark.parametrize("folder", ["protected", "fifo"])
+def test_a_run_deletes_only_what_it_wrote(tmp_path, folder):
+    buffer(tmp_path / "other").add(b.episodes([7, 7, 7, 7, 7, 7], seed=20))
+    dataset = buffer(tmp_path, max_size=1)
+    dataset.add(b.episodes([1, 2]))
+    state = dataset.state()
+    dataset.commit()
+    dataset.add([b.episode(3, seed=3)])
+    for serial in (0, 3, 4):  # a name that the run has deleted, and two that it will come to
+        name = f"buffer-{serial:010d}.npz"
+        (tmp_path / "other/buffer/fifo" / name).rename(tmp_path / "buffer" / folder / name)
+    added = {path: content for path, content in files(tmp_path).items() if path.stem[-1] in "034"}
+
+    resumed = buffer(tmp_path, state, max_size=1)
+    assert lengths(resumed) == [2] + [7] * 3 * (folder == "protected")
+    resumed.add(b.episodes([4, 5, 6], seed=10))
+    state = resumed.state()
+    resumed.commit()
+    assert added.items() <= files(tmp_path).items() and len(files(tmp_path)) == 4
+    assert lengths(buffer(tmp_path, state, max_size=1))[0] == 6
+
+
+def test_a_buffer_without_its_list_of_files_resumes_alike(tmp_path):
+    dataset = buffer(tmp_path)
+    dataset.add(b.episodes([1, 2]))
+    state = dataset.state()
+    dataset.add([b.episode(3, seed=3)])
+    (tmp_path / "buffer/.written").unlink()
+    assert lengths(buffer(tmp_path, state)) == [1, 2] and len(files(tmp_path)) == 2
 
 
 def test_amago_files_age_by_the_time_in_their_names(tmp_path):

@@ -71,14 +71,14 @@ def test_other_settings_or_spaces_read_the_files(start):
     assert start(b.Spaces(b.Box(-9, 9, (3,)), b.Discrete(3)))[1] == 6
 
 
-def test_a_damaged_copy_is_reported_and_a_check_writes_none(start, tmp_path, caplog):
+def test_a_damaged_copy_is_rewritten_and_a_check_writes_none(start, tmp_path, caplog):
     start(writes=False)
     assert not (tmp_path / "kept").exists()
     first, _ = start()
     [path] = (tmp_path / "kept").iterdir()
     path.write_bytes(path.read_bytes()[:-100])
     b.assert_same(b.batch(start()[0]), b.batch(first))
-    assert "is damaged" in caplog.text
+    assert "is damaged" in caplog.text and start()[1] == 0
 
 
 def test_a_slow_folder_shows_a_progress_bar(start, monkeypatch):

@@ -91,8 +91,11 @@ def with_cell(name, value, line=6):
         (with_cell("action", "move", 1), r"'move'.*columns = \{'actions': 'NAME'\}"),
         (with_cell("step", "2"), "rows 4 and 6 of the data are the same step"),
         (with_cell("done", "1"), "row 4 of the data is flagged as an end, but its episode goes on"),
-        (lambda text: with_cell("episode", "2")(text).replace("step", "x"), "goes on at row 10 .* Sort the rows"),
-        (lambda text: text.replace("episode", "game").replace("done", "over"), "where an episode ends.*'game'"),
+        (lambda text: with_cell("episode", "2")(text).replace("step", "index"), "goes on at row 10 .* Sort the rows"),
+        (lambda text: text.replace("episode", "game").replace("done", "over"), r"no role.*\['game', 'over'\]"),
+        (lambda text: text.replace("episode", "index").replace("done", "seed"), "where an episode ends.*'seed'"),
+        (lambda text: text.replace("reward", "r"), r"columns = \{'rewards': 'r'\}"),
+        (lambda text: text.replace("obs_2", "obs_angvel"), r"no role.*\['obs_angvel', 'next_obs_angvel'\]"),
         (lambda text: text + "Total: 13 steps\n", "line 15: 'Total: 13 steps' has 1 cell"),
         (lambda text: text + "  \n", "line 15: '  ' has 1 cell.*line of spaces"),
         (lambda text: text.encode("utf-16"), "not text in UTF-8"),
@@ -193,11 +196,54 @@ def test_tables_in_a_folder_count_only_where_it_has_no_other_data(tmp_path, capl
     assert digest() != empty
 
     save_trajectory(tmp_path / "a.npz", b.episode(2))
-    assert opened(tmp_path).steps() == 2
-    assert "Ignored: " in caplog.text
+    with pytest.raises(UserError, match=r"log\.csv lies beside data in another format"):
+        opened(tmp_path)
+    assert opened(tmp_path, quirks={"unread_tables": False}).steps() == 2
     before = digest()
     (tmp_path / "log.csv").unlink()
-    assert digest() == before
+    assert digest() == before and opened(tmp_path).steps() == 2
+
+
+def test_a_table_in_another_encoding_is_refused_by_name_in_a_folder(tmp_path, clean):
+    (tmp_path / "other.csv").write_text(f"Données\n{clean}", "cp1252")
+    with pytest.raises(UserError, match=r"other\.csv is not text in UTF-8"):
+        opened(tmp_path)
+
+
+@pytest.mark.parametrize("write", [b.write_csv, b.write_parquet])
+def test_numbers_with_no_role_stop_training_until_they_are_dropped(tmp_path, write):
+    path = write(tmp_path / "log", [row | {"speed": 0.5, "note": "fine"} for row in b.log_rows(b.episodes())])
+    with pytest.raises(UserError, match=r"no role.*\['speed'\].*'lost_columns': False"):
+        opened(path)
+    assert_same(held(opened(path, quirks={"lost_columns": False})), by_reward(b.episodes()))
+
+
+def test_is_terminal_is_a_usual_name(tmp_path, clean):
+    (tmp_path / "log.csv").write_text(clean.replace("done", "is_terminal"))
+    assert_same(held(opened(tmp_path / "log.csv")), by_reward(b.episodes()))
+
+
+def test_one_stray_action_is_refused(tmp_path, clean):
+    (tmp_path / "log.csv").write_text(with_cell("action", "99999")(clean))
+    with pytest.raises(UserError, match="an action is 99999"):
+        OfflineDataset(str(tmp_path / "log.csv")).spaces()
+
+
+def test_a_lerobot_folder_is_held_to_its_counts_and_only_a_success_terminates(tmp_path):
+    (tmp_path / "meta").mkdir()
+    (tmp_path / "meta/info.json").write_text('{"total_episodes": 2, "total_frames": 7}')
+    for number, steps in enumerate([3, 4]):
+        ends = [{"next.done": i >= steps - 2, "next.success": bool(number) and i == steps - 1} for i in range(steps)]
+        rows = [{"observation.state": [0.5], "action": [0.5], "episode_index": number} | end for end in ends]
+        path = b.write_parquet(tmp_path / f"data/{number}.parquet", rows)
+    assert [t.terminated for t in OfflineDataset(str(tmp_path)).trajectories()] == [False, True]
+    path.write_text("version https://git-lfs.github.com/spec/v1\nsize 9\n")
+    for name in (tmp_path, path, path.parent):
+        with pytest.raises(UserError, match=r"1\.parquet is a Git LFS pointer.*git lfs pull"):
+            describe(OfflineDataset(str(name)))
+    path.unlink()
+    with pytest.raises(UserError, match="2 episodes and 7 frames, but the files hold 3"):
+        describe(OfflineDataset(str(tmp_path)))
 
 
 def test_one_table_has_a_fingerprint_whatever_its_name(tmp_path):

@@ -56,7 +56,7 @@ def test_repeated_env_scores_each_task_by_name_and_labels_its_trajectories(tmp_p
     assert load_policy(folder).act(np.zeros(2)) in (0, 1)
 
 
-def test_each_task_may_have_its_own_data_and_unlabelled_data_is_refused(tmp_path, caplog):
+def test_each_task_may_have_its_own_data_and_unlabelled_data_is_refused(tmp_path):
     random = [TINY, "--policy", "random", "--episodes", 4]
     command("collect", *random, *ENVS[2:], "--out", tmp_path / "wage")
     command("collect", *random, *ENVS, "--out", tmp_path / "a=b")  # these say their tasks themselves
@@ -71,9 +71,8 @@ def test_each_task_may_have_its_own_data_and_unlabelled_data_is_refused(tmp_path
         UserError, match=r"data of the task 'Wage', but its episodes name the tasks \['ToyCue-v0', 'Wage"
     ):
         command("check", TINY, *ENVS, "--data", f"Wage={tmp_path / 'a=b'}")
-    assert "This run has one task" not in caplog.text
-    command("check", TINY, *ENVS[2:], "--data", tmp_path / "a=b")
-    assert "This run has one task, and learns from all of them" in caplog.text
+    with pytest.raises(UserError, match="but the run has one task"):
+        command("check", TINY, *ENVS[2:], "--data", tmp_path / "a=b")
 
 
 @pytest.mark.parametrize("train", [run, run_ppo])

@@ -8,7 +8,7 @@ import pytest
 from toy_runs import TINY_PPO, column, flags, run_ppo
 
 from ginrl.data import UserError
-from ginrl.data.readers.minari_references import stated_references
+from ginrl.data.readers.minari_environment import recorded_environments
 from ginrl.experiments.analysis.comparison import compare
 
 WAGE = ["GymTask.env_id = @Wage", "Experiment.reference_returns = {'Wage': (2, 18)}"]  # every return is 6
@@ -72,5 +72,6 @@ def test_a_minari_dataset_s_references_apply_to_its_environment_and_outlive_it(t
 
 
 def test_the_references_of_a_published_dataset_are_read(shared):
-    ((environment, returns),) = stated_references(str(shared / "data/offline/minari/D4RL/door/human-v2"))
+    [named] = recorded_environments(str(shared / "data/offline/minari/D4RL/door/human-v2"))
+    environment, returns = named.id, named.references
     assert environment == "AdroitHandDoor-v1" and returns == pytest.approx((-45.807, 2940.578), abs=1e-3)

@@ -68,9 +68,9 @@ def test_an_online_run_keeps_its_checkpointed_episodes_and_counters(tmp_path, mo
     bindings = [*STOPPABLE, "Experiment.epochs = 3"]
     interrupt(tmp_path, bindings, "train 2", monkeypatch)
     state = json.loads((checkpoint(tmp_path, 2) / "state.json").read_text())
-    kept = dict(sorted(contents(tmp_path / "buffer").items())[: state["dataset"]["buffer_serial"]])
+    kept = dict(sorted(contents(tmp_path / "buffer/fifo").items())[: state["dataset"]["buffer_serial"]])
     summary = run(tmp_path, *bindings)["train"]
-    assert kept and kept.items() < contents(tmp_path / "buffer").items()
+    assert kept and kept.items() < contents(tmp_path / "buffer/fifo").items()
     assert len(stored(tmp_path / "buffer/fifo")) == summary["data"]["buffer_trajectories"]
     assert [record["updates"] for record in records(tmp_path, "learn/loss")] == [1, 2, 3, 4, 5, 6]
     state = json.loads((checkpoint(tmp_path, 3) / "state.json").read_text())

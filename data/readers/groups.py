@@ -1,4 +1,4 @@
-"""robomimic's HDF5, which MimicGen and Isaac Lab write too: one group for each demonstration."""
+"""HDF5 with a group for each episode: robomimic's, which MimicGen and Isaac Lab write too, and ManiSkill's."""
 
 import re
 from collections import defaultdict
@@ -12,12 +12,13 @@ from .ends import EpisodeEnds
 from .flat import Table, columns_of
 from .reading import Column, Reading
 from .record import Record
-from .roles import Sources, find_roles
+from .roles import Sources, binding, find_roles
 
-MEMBER = re.compile(r"data/(demo_(\d{1,18}))/(.+)")
+MEMBER = re.compile(r"(?:data/(?=demo)|(?=traj))((?:demo|traj)_(\d{1,18}))/(.+)")
 MASKS = "mask/"
 # The simulator's own state is not what the policy sees, so it has a role only where a binding gives it one.
-SIMULATOR_STATE = re.compile(r"states(/.*)?")
+SIMULATOR_STATE = re.compile(r"(env_)?states(/.*)?")
+GENERATOR = "obs/datagen_info/"  # what Isaac Lab Mimic generates demonstrations from
 
 
 def matches(names: list[str]) -> bool:
@@ -37,24 +38,28 @@ def read(path: Path, arrays: Mapping[str, Column], reading: Reading) -> Iterator
         where = f"{path}, {name}"
         if tuple(demo) not in roles:
             roles[tuple(demo)] = _roles(where, list(demo), reading)
-        yield from _episode(where, columns_of(where, roles[tuple(demo)], demo), reading.ends)
+        format = "robomimic" if name.startswith("demo") else "maniskill"
+        yield from _episode(where, format, columns_of(where, roles[tuple(demo)], demo), reading.ends)
 
 
 def _roles(where: str, names: list[str], reading: Reading) -> Sources:
     observed = any(name.partition("/")[0] == "obs" for name in names)
     bound = any(target.startswith("observations") for target in reading.columns)
-    if not (observed or bound) and any(map(SIMULATOR_STATE.fullmatch, names)):
+    if not (observed or bound) and (states := next(filter(SIMULATOR_STATE.fullmatch, names), "").partition("/")[0]):
         raise UserError(
-            f"{where} has the simulator's 'states' but no 'obs'. Extract observations with robomimic's "
-            "dataset_states_to_obs.py, or bind OfflineDataset.columns = {'observations': 'states'} to learn from these."
+            f"{where} has the simulator's '{states}' but no 'obs'. Extract observations with robomimic's "
+            f"dataset_states_to_obs.py or ManiSkill's replay_trajectory, or bind {binding({'observations': states})}."
         )
+    if not bound and reading.quirks.get("datagen_info", True) and any(name.startswith(GENERATOR) for name in names):
+        reading.note(GENERATOR, f"{where}: '{GENERATOR}' is left out, since its target poses give the actions away.")
+        names = [name for name in names if GENERATOR not in name]
     return find_roles(where, names, reading)
 
 
-def _episode(where: str, columns: dict[str, Column], ends: EpisodeEnds) -> Iterator[Record]:
+def _episode(where: str, format: str, columns: dict[str, Column], ends: EpisodeEnds) -> Iterator[Record]:
     """The group as one episode, or nothing if it has no steps. 'dones' may mark every step of success, so only the last
     step's counts."""
-    table = Table(where, columns, ["observations", "actions"])
+    table = Table(where, columns)
     if not table.rows:
         return
     names = ["observations", "next_observations", "actions", "rewards"]
@@ -73,7 +78,7 @@ def _episode(where: str, columns: dict[str, Column], ends: EpisodeEnds) -> Itera
     if role == "dones" or not {"dones", "timeouts"} & columns.keys():
         terminated = ends.terminated(terminated, table.rows)
     ending = {"terminated": terminated, "truncated": not terminated}
-    yield Record.of(where, "robomimic", observations, episode["actions"], episode["rewards"], **ending)
+    yield Record.of(where, format, observations, episode["actions"], episode["rewards"], **ending)
 
 
 def _subset(path: Path, arrays: Mapping[str, Column], subset: str, demos: list[str]) -> set[str]:
