@@ -74,10 +74,10 @@ class Spaces:
         """The width of [previous reward, previous action]."""
         return 1 + self.actions.width
 
-    def flatten(self, observation: Any) -> dict[str, np.ndarray]:
+    def flatten(self, observation: Any, batch: tuple[int, ...] = ()) -> dict[str, np.ndarray]:
         """Copies an observation, as the environment gave it, into one array per key. No value is rounded to fit."""
         try:
-            flat = {key: self._read(observation, key) for key in self._paths}
+            flat = {key: self._read(observation, key, batch) for key in self._paths}
             if self.mask_parts:
                 flat[ILLEGAL] = join_parts(self.mask_parts, flat)
         except Misfit as cause:
@@ -87,7 +87,7 @@ class Spaces:
             ) from None
         return flat
 
-    def _read(self, observation: Any, key: str) -> np.ndarray:
+    def _read(self, observation: Any, key: str, batch: tuple[int, ...]) -> np.ndarray:
         """One part of an observation, checked and in its stored dtype."""
         path = self._paths[key]
         try:
@@ -97,7 +97,7 @@ class Spaces:
             array = as_text(value) if self.text else as_numbers(f"'{key}'", value)
         except (LookupError, TypeError, ValueError) as error:
             raise UserError(f"The observation does not fit {self.observation_space}: {error!r}") from error
-        if array.shape != self.shapes[key]:
+        if array.shape != batch + self.shapes[key]:
             raise UserError(f"The observation's '{key}' has shape {array.shape}, not that of {self.leaves[key]}.")
         if self.text:
             return array

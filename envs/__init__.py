@@ -1,6 +1,7 @@
 """Tasks, their scenarios, and the workers that run their environments. Never imports torch."""
 
 from . import driving, manipulation, pokemon, safety, webshop
+from .adapter import EnvAdapter
 from .cartpole import CartPoleDemonstrator
 from .flat_actions import FlattenActions
 from .grid_view import MiniGridView
@@ -16,6 +17,7 @@ __all__ = [
     "Attempts",
     "Bandit",
     "CartPoleDemonstrator",
+    "EnvAdapter",
     "Episode",
     "FlattenActions",
     "GymTask",

@@ -13,7 +13,7 @@ from ..data.ranges import PositiveInt
 from .factory_task import FactoryTask
 from .lookup import find_environment
 from .teams import TeamEnv, refuse_turn_based
-from .wrappers import Scripted
+from .wrappers import ForgetStickyAction, Scripted
 
 
 @gin.configurable
@@ -44,7 +44,8 @@ class GymTask(FactoryTask):
 
     @property
     def time_limit(self) -> int | None:
-        return self.max_episode_steps or (self._source.max_episode_steps if isinstance(self._source, EnvSpec) else None)
+        registered = self._source.max_episode_steps if isinstance(self._source, EnvSpec) else None
+        return self._found_limit or self.max_episode_steps or registered
 
     def make(self, split: Split, script: str | None = None) -> gym.Env:
         self._require_script(script, self.scripts)
@@ -79,6 +80,8 @@ class GymTask(FactoryTask):
                 raise UserError(f"{self.name} made a {type(env).__name__}, which is not a gymnasium.Env.{hint}")
             if self.max_episode_steps:
                 env = gym.wrappers.TimeLimit(env, self.max_episode_steps)
+        if type(getattr(env.unwrapped, "game", None)).__module__ == "minatar.environment":
+            env = ForgetStickyAction(env)
         for wrapper in self.wrappers:
             env = wrapper(env)
         return env

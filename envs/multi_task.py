@@ -12,6 +12,7 @@ import numpy as np
 from ..data import Spaces, UserError
 from ..data.dataset import Split
 from ..data.ranges import NonNegative
+from .adapter import EnvAdapter
 from .gym_task import GymTask
 from .scenarios import Episode, Scenarios
 from .task import Task
@@ -141,7 +142,7 @@ class TaskSwitch(gym.Env):
         self._script = script
         self._rendered = rendered
         self._envs: dict[str, Any] = {}
-        self._playing: Any = None
+        self.env: Any = None  # the one that is playing
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         options = options or {}
@@ -150,18 +151,17 @@ class TaskSwitch(gym.Env):
             raise UserError(f"A scenario's task is {name!r}, but the tasks are {list(self._tasks)}. Set Scenario.task.")
         if name not in self._envs:
             task = self._tasks[name]
-            self._envs[name] = (
-                task.make_rendered(self._split) if self._rendered else task.make(self._split, self._script)
-            )
-        self._playing = self._envs[name]
-        self.metadata = self._playing.metadata
-        return self._playing.reset(seed=seed, options=options["parameters"])
+            env = task.make_rendered(self._split) if self._rendered else task.make(self._split, self._script)
+            self._envs[name] = EnvAdapter().adapt(env, name)
+        self.env = self._envs[name]
+        self.metadata = self.env.metadata
+        return self.env.reset(seed=seed, options=options["parameters"])
 
     def step(self, action: Any) -> Any:
-        return self._playing.step(action)
+        return self.env.step(action)
 
     def render(self) -> Any:
-        return self._playing.render()
+        return self.env.render()
 
     def close(self) -> None:
         with ExitStack() as stack:

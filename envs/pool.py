@@ -35,10 +35,7 @@ class Pool(Protocol):
     observations: dict[str, np.ndarray]  # key -> (slots, ...); a slot's row is overwritten by its next answer
 
     def run(self, commands: Commands) -> Answers:
-        """Answers each command, and gives a Failure for any environment that was lost.
-
-        A vectorized environment may answer a reset only in a later call.
-        """
+        """Answers each command, and gives a Failure for any environment that was lost."""
         ...
 
     def close(self) -> None: ...

@@ -16,8 +16,8 @@ import numpy as np
 
 from ..data import Spaces, UserError
 from ..data.dataset import Split
-from ..data.masks import ILLEGAL, LEGAL
 from ..data.readers.casting import as_flag, as_reward
+from .adapter import EnvAdapter
 from .scenarios import Scenario
 from .task import Task
 from .teams import Outcome, Team
@@ -35,7 +35,6 @@ class Step(NamedTuple):
     info: dict[str, float] = {}
     action: Any = None  # the action that a scripted policy took in place of the given one
     text: dict[str, str] | None = None  # a text observation, which has no fixed size and so cannot be in shared memory
-    ignored_mask: bool = False  # `info` has an action mask, and the observation has none
 
 
 class Failure(NamedTuple):
@@ -52,14 +51,16 @@ Answers = dict[int, Step | Failure]
 
 
 def numbers_in(info: dict[str, Any]) -> dict[str, float]:
-    """The entries of an environment's `info` that are single finite numbers."""
-    return {
-        str(key): float(value)
-        for key, value in info.items()
-        if (isinstance(value, int | float) and abs(value) <= sys.float_info.max)
-        or (isinstance(value, np.generic | np.ndarray) and value.ndim == 0 and value.dtype.kind in "biuf")
-        if key != SCRIPTED_ACTION and math.isfinite(value)
-    }
+    """The entries of an environment's `info` that are one finite number, bare or in an array or tensor."""
+    numbers = {}
+    for key, value in info.items():
+        if hasattr(value, "item") and math.prod(getattr(value, "shape", [0])) == 1:  # of NumPy, torch or JAX
+            value = value.item()
+        elif isinstance(value, list | tuple) and len(value) == 1:
+            value = value[0]
+        if isinstance(value, int | float) and abs(value) <= sys.float_info.max and key != SCRIPTED_ACTION:
+            numbers[str(key)] = float(value)
+    return numbers
 
 
 def _aligned_sizes(spaces: Spaces, count: int) -> list[int]:
@@ -98,6 +99,8 @@ class EnvRunner:
         self.script = script
         self.spaces = spaces
         self.observations = observations
+        self._adapter = EnvAdapter()
+        self._with_mask = self._adapter.mask_mover(spaces)
         # Both are keyed by an environment's first slot.
         self._envs: dict[int, Any] = {}
         self._teams: dict[int, Team] = {}
@@ -133,7 +136,7 @@ class EnvRunner:
     def _reset(self, first_slot: int, scenario: Scenario) -> Iterable[tuple[int, Outcome]]:
         """Starts the scenario, and returns each seat's first outcome."""
         if first_slot not in self._envs:
-            self._envs[first_slot] = self.task.make(self.split, self.script)
+            self._envs[first_slot] = self._adapter.adapt(self.task.make(self.split, self.script), self.task.name)
             if self.task.agents:
                 self._teams[first_slot] = Team(self._envs[first_slot])
         # Some environments draw from the global random generators instead of their own.
@@ -162,9 +165,11 @@ class EnvRunner:
 
     def _answer(self, slot: int, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> Step:
         """Stores the observation, and returns the rest of the outcome."""
+        ended = as_flag("terminated", terminated), as_flag("truncated", truncated)
         text = None
         if observation is not None or not self.task.agents:  # one of several agents may end without an observation
-            flat: dict[str, Any] = self.spaces.flatten(observation)
+            env = self._envs[slot - slot % self.task.seats]
+            flat: dict[str, Any] = self.spaces.flatten(self._with_mask(observation, info, env, any(ended)))
             if self.spaces.text:
                 text = {key: value.item() for key, value in flat.items()}
                 flat = text
@@ -172,9 +177,7 @@ class EnvRunner:
                 self.observations[key][slot] = value
         action = info.get(SCRIPTED_ACTION) if self.script else None
         numbers = numbers_in(info) if info else {}
-        ignored_mask = bool(info) and LEGAL in info and ILLEGAL not in self.observations
-        ended = as_flag("terminated", terminated), as_flag("truncated", truncated)
-        return Step(as_reward(reward), *ended, numbers, action, text, ignored_mask)
+        return Step(as_reward(reward), *ended, numbers, action, text)
 
     def close(self) -> None:
         while self._envs:

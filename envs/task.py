@@ -8,9 +8,8 @@ import gymnasium as gym
 
 from ..data import ObservationKeys, Spaces, UserError
 from ..data.dataset import Split
-from ..data.masks import ILLEGAL
-from .masks import warn_of_ignored_mask
-from .running_statistics import warn_of_running_statistics
+from .adapter import EnvAdapter
+from .layers import time_limit_of
 from .scenarios import SEEDS, Episode, FixedScenarios, Scenario, Scenarios, UniformScenarios
 from .teams import TeamEnv, shared_spaces
 
@@ -35,6 +34,7 @@ class Task(ABC):
     """Prefixes of the task's gin settings that belong to a method, so that compared runs may differ in them."""
     task_names: Sequence[str] = ()
     """The names of the tasks that a MultiTask is made of."""
+    _found_limit: int | None = None  # by `spaces`, among the environment's wrappers
 
     @property
     def seats(self) -> int:
@@ -47,8 +47,8 @@ class Task(ABC):
 
     @property
     def time_limit(self) -> int | None:
-        """The most steps that an episode can have, if that is known. `ginrl check` tries no longer windows."""
-        return None
+        """The most steps that an episode can have, if that is known. Scoring lets an episode last that long."""
+        return self._found_limit
 
     @abstractmethod
     def make(self, split: Split, script: str | None = None) -> gym.Env | TeamEnv:
@@ -84,12 +84,11 @@ class Task(ABC):
         except Exception as error:
             raise UserError(f"{self.name} could not be made:\n{traceback.format_exc().rstrip()}") from error
         try:
-            spaces = self._spaces_of(env)
             self.renders = "rgb_array" in getattr(env, "metadata", {}).get("render_modes", ())
-            if ILLEGAL not in spaces.leaves:
-                warn_of_ignored_mask(env, self.name)
-            warn_of_running_statistics(env, self.name)
-            return spaces
+            adapter = EnvAdapter()
+            spaces = self._spaces_of(adapter.adapt(env, self.name))
+            self._found_limit = time_limit_of(env)
+            return adapter.find_mask(env, self.name, spaces, lambda: self.scenarios("dev").next(), bool(self.agents))
         except AttributeError as error:
             raise UserError(f"{self.name} must set `observation_space` and `action_space`: {error}") from error
         finally:

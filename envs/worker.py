@@ -20,8 +20,8 @@ def _bind_lazily(bindings: list[WorkerBinding]) -> None:
 
     This wraps gin's private `_get_bindings`, since neither way with its public functions will do:
 
-    - Applying every binding at the start imports every configurable's module, and so torch. docs/environments.md
-      gives what that would cost each worker.
+    - Applying every binding at the start imports every configurable's module, and so torch. That makes a
+      worker about five times as slow to start, and as large.
     - Applying only those of the modules that are already imported drops the bindings of a simulator that a task imports
       inside `make`, and the run would go on with that simulator's defaults.
     """
@@ -52,14 +52,14 @@ def main(socket: int, memory: int) -> None:
     task, split, script, spaces, slots = connection.recv()
     _bind_lazily(bindings)
     shared = mmap.mmap(memory, 0)
-    runner = EnvRunner(task, split, script, spaces, observation_arrays(spaces, slots, shared))
-    runner.busy = memoryview(shared)[-slots:]
-    try:
-        with gin.config_scope(scope):
+    with gin.config_scope(scope):
+        runner = EnvRunner(task, split, script, spaces, observation_arrays(spaces, slots, shared))
+        runner.busy = memoryview(shared)[-slots:]
+        try:
             while True:
                 connection.send(runner.run(connection.recv()))
-    except (EOFError, ConnectionError):
-        runner.close()
+        except (EOFError, ConnectionError):
+            runner.close()
 
 
 if __name__ == "__main__":

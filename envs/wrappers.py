@@ -34,6 +34,14 @@ class Scripted(gym.Wrapper):
         return self._observation, reward, terminated, truncated, {**info, SCRIPTED_ACTION: action}
 
 
+class ForgetStickyAction(gym.Wrapper):
+    """MinAtar sometimes repeats the last action, even that of the episode before. Then a seed would not fix one."""
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        self.env.get_wrapper_attr("game").last_action = 0
+        return self.env.reset(seed=seed, options=options)
+
+
 @gin.configurable
 class KeepObservations(gym.ObservationWrapper):
     """Keeps only these entries of a flat Box observation. Hiding velocities makes a control task need memory."""

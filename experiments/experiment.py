@@ -18,16 +18,18 @@ from ..data.datasets.mixture import members_of
 from ..data.storage.disk_overflow import MemoryBudget
 from ..envs import GymTask, MultiTask, Scenarios, Task
 from ..envs.pool import AsyncPool, Pool, SyncPool, WorkerBinding
-from ..envs.vector import VectorPool
+from ..envs.vector import VectorRunner
 from .metrics.normalized import References
 from .metrics.stopping import Criteria
 from .rollout.collector import Collector, PolicyFactory
+from .rollout.vector_collector import VectorCollector
 from .runtime.distributed import DistributedRuntime
 from .runtime.optim import Optim
 from .runtime.time_limit import time_limit
 from .settings import Settings
 from .storage.weights import freeze
 
+ENDLESS_AFTER = 10_000  # steps, for an episode whose environment declares no longer time limit
 OpponentLoader = Callable[[str, Spaces, int], PolicyFactory]  # takes a run's folder, the spaces and the slots
 
 
@@ -162,6 +164,11 @@ class Experiment(Settings):
     def make_optim(self, learner: Learner, runtime: DistributedRuntime) -> Optim:
         return Optim(learner, runtime, self.learning_rate, self.lr_warmup_steps, self.l2_coeff, self.grad_clip)
 
+    def episode_cap(self) -> int:
+        """The steps after which scoring stops an episode. Call `find_spaces` first, which finds the time limit."""
+        tasks = self.task.tasks.values() if isinstance(self.task, MultiTask) else [self.require_task("play in")]
+        return self.max_eval_steps or max(ENDLESS_AFTER, *(task.time_limit or 0 for task in tasks))
+
     def piece_length(self, rng: np.random.Generator) -> float:
         """The steps after which a long episode's next piece is stored.
 
@@ -183,14 +190,18 @@ class Experiment(Settings):
         capped: bool = True,
         load_opponent: OpponentLoader | None = None,
         budget: MemoryBudget | None = None,
-    ) -> Iterator[Collector]:
+    ) -> Iterator[Collector | VectorCollector]:
         """Starts that split's environments, and closes them on exit.
 
-        Trajectories are recorded only with a `piece_length`. With `capped`, episodes stop at `max_eval_steps`.
+        Trajectories are recorded only with a `piece_length`. With `capped`, episodes stop at `episode_cap`.
         """
         task = self.require_task("play in")
         opponents = self._opponents(task, spaces, self.slots(split), load_opponent)
-        max_steps = self.max_eval_steps if capped else None
+        max_steps = self.episode_cap() if capped else None
+        if self.env_mode == "already_vectorized":
+            with closing(VectorRunner(task, split, spaces, self.actors(split))) as runner:
+                yield VectorCollector(runner, task.name, piece_length, max_steps, budget)
+            return
         with closing(self._pool(task, split, spaces, bindings, script)) as pool:
             yield Collector(pool, spaces, task.name, piece_length, max_steps, self.env_restarts, opponents, budget)
 
@@ -200,8 +211,6 @@ class Experiment(Settings):
         size = self.actors(split)
         if self.env_mode == "sync":
             return SyncPool(task, split, script, spaces, size)
-        if self.env_mode == "already_vectorized":
-            return VectorPool(task, split, spaces, size)
         workers = size if task.exclusive else self.env_workers or os.cpu_count() or 1
         return AsyncPool(task, split, script, spaces, size, workers, self.env_timeout, bindings)
 

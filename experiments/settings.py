@@ -1,5 +1,6 @@
 """The settings of an Experiment, and the values that follow from them."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
@@ -46,8 +47,8 @@ class Settings:
     epochs: Annotated[Budget[Count], Cancels("env_steps")] = 1000
     """How many epochs the phase runs, unless `env_steps` decides. With 0 it only scores the incoming weights."""
     env_steps: Budget[Count | None] = field(default=None, kw_only=True)
-    """The phase's budget in environment steps, over all environments and processes. It ends with the epoch that
-    reaches them. A phase that collects nothing or plays a `script` runs `epochs` instead."""
+    """The phase's budget in environment steps, over all environments and processes. It is passed by less than
+    one step of each. A phase that collects nothing or plays a `script` runs `epochs` instead."""
     train_timesteps_per_epoch: MemorySetting[OptimiserSetting[Count]] = 1000
     """Steps that each environment takes in an epoch. 0 makes the phase offline."""
     train_scenarios_per_epoch: PositiveInt | None = None
@@ -142,8 +143,8 @@ class Settings:
     """Episodes in an evaluation on dev, which selects the checkpoint."""
     heldout_episodes: EvaluationSetting[PositiveInt] = 100
     """Episodes in the one evaluation on heldout, at the end of the phase."""
-    max_eval_steps: EvaluationSetting[PositiveInt] = 10_000
-    """An evaluation stops an episode after this many steps, with a warning."""
+    max_eval_steps: EvaluationSetting[PositiveInt | None] = None
+    """An evaluation stops an episode after this many steps. None is 10,000, or the task's time limit if longer."""
     reference_returns: dict[str, tuple[float, float]] | None = field(default=None, kw_only=True)
     """A task's name -> the returns that get a `normalized_score` of 0 and of 100. Overrides a Minari dataset's own."""
     score_heldout: Resumable[bool] = True
@@ -222,6 +223,17 @@ class Settings:
         else:
             return next_collection + 1
         return next_collection + _divide_rounding_up(steps_left, steps_per_epoch)
+
+    def timesteps(self, epochs_left: int, steps_done: int, ranks: int) -> tuple[int, float]:
+        """The steps that each environment takes in the next epoch, and the most that a process should take in it.
+
+        What is left of a budget is spread evenly, so that the last epoch is neither too long nor a stub.
+        """
+        if self.step_budget is None:
+            return self.train_timesteps_per_epoch, math.inf
+        own_share = _divide_rounding_up(self.step_budget - steps_done, ranks)
+        steps = _divide_rounding_up(own_share, epochs_left * self.parallel_actors)
+        return steps, own_share if self.group_size == 1 else math.inf  # a group's episodes are compared whole
 
     def actors(self, split: Split) -> int:
         """How many environments play that split at once."""

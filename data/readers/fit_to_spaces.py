@@ -25,6 +25,9 @@ def fit_to_spaces(record: Record, spaces: Spaces) -> Trajectory:
     """The record's trajectory as the task's own environment would have given it. It must have a step."""
     t = record.trajectory
     derived = {ILLEGAL} if spaces.mask_parts else set()  # made from the parts, so the data need not hold it
+    if not derived and ILLEGAL in spaces.leaves and ILLEGAL not in t.observations:  # then the data forbids nothing
+        nothing = np.zeros((len(t) + 1, *spaces.shapes[ILLEGAL]), bool)
+        record = replace(record, trajectory=(t := replace(t, observations={**t.observations, ILLEGAL: nothing})))
     try:
         if t.observations.keys() | derived != spaces.leaves.keys():
             raise Misfit(

@@ -7,6 +7,8 @@ from pathlib import Path
 from ..errors import UserError
 from . import minari
 
+UNFINISHED = "UNFINISHED.txt"  # lies in a folder until `ginrl collect` has filled it
+
 
 def locate(name: str) -> Path:
     """A file, a folder, or the folder of a local Minari id."""

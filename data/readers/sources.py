@@ -14,7 +14,7 @@ from . import amago, d3rlpy1, d3rlpy2, d4rl, groups, imitation, lerobot, metamon
 from .ends import ROUND, EpisodeEnds
 from .hdf5 import open_hdf5
 from .npz import Arrays
-from .paths import locate, visible_files
+from .paths import UNFINISHED, locate, visible_files
 from .reading import ZIP_ERRORS, Damaged, Reading, parsing, pickled, refuse_pointer
 from .record import Record
 
@@ -174,6 +174,8 @@ def _folder(folder: Path, reading: Reading) -> Iterator[Record]:
             shards.append(path)
         elif kind in DATA_KINDS or (kind == "pickle" and path.suffix.lower() in SUFFIXES):
             yield from _member(path, kind, reading)
+        elif path.name == UNFINISHED:
+            reading.warn(f"{path.parent} is unfinished: `ginrl collect` was stopped, or still runs. See {path.name}.")
         elif kind == "pickle":
             log.warning("Ignored: %s", pickled(path, "the file"))
         elif path.name.lower().endswith((".tar.gz", ".tgz")):

@@ -26,7 +26,8 @@ class _SingleCube(CubeEnv):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:  # pyright: ignore
         self.action_space.seed(seed)
-        return super().reset(seed=seed, options=options)
+        observation, self._state = super().reset(seed=seed, options=options)
+        return observation, {}
 
 
 class Cube(_SingleCube):
@@ -34,6 +35,10 @@ class Cube(_SingleCube):
 
     def __init__(self, number: int, **settings: Any) -> None:
         super().__init__(reward_task_id=number, success_timing="post", **settings)
+
+    def step(self, action: Any) -> tuple[Any, ...]:  # pyright: ignore
+        *outcome, info = super().step(action)
+        return *outcome, {"success": info["success"]}  # the rest is the simulator's state, and no metric
 
 
 class CubePlay(_SingleCube):
@@ -49,20 +54,19 @@ class CubePlay(_SingleCube):
         self._oracle = CubePlanOracle(self, noise=0.1, noise_smoothing=0.5)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
-        self._seen = super().reset(seed=seed)
+        observation, _ = super().reset(seed=seed)
         while self._has_arrived():
-            self._seen = super().reset()
-        self._oracle.reset(*self._seen)
-        return self._seen[0], {}
+            observation, _ = super().reset()
+        self._oracle.reset(None, self._state)
+        return observation, {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if self._oracle.done:
             self._oracle.reset(*self.set_new_target())  # pyright: ignore
-        action = self._oracle.select_action(*self._seen).astype(np.float32)
-        observation, *_, info = super().step(action)
-        self._seen = observation, info
+        action = self._oracle.select_action(None, self._state).astype(np.float32)
+        observation, *_, self._state = super().step(action)
         arrived = self._has_arrived()
         return observation, arrived - 1.0, arrived, False, {"success": arrived, SCRIPTED_ACTION: action}
 
     def _has_arrived(self) -> bool:
-        return bool(np.linalg.norm(self._seen[1]["privileged/block_0_pos"] - self._target) <= TOLERANCE)
+        return bool(np.linalg.norm(self._state["privileged/block_0_pos"] - self._target) <= TOLERANCE)

@@ -1,11 +1,14 @@
 """Push-T (Chi et al., arXiv 2303.04137), as gym-pusht simulates it."""
 
+from itertools import pairwise
 from typing import Any
 
 import gin
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
+from ...data import Trajectory
 from ...data.dataset import Split
 from ...data.errors import import_extra
 from ..task import Task
@@ -65,3 +68,27 @@ class PushTTask(Task):
 
     def score(self, metrics: dict[str, float]) -> float:
         return metrics["mean_best_coverage"]
+
+
+def demonstrations(states: ArrayLike, actions: ArrayLike, episode_ends: ArrayLike) -> list[Trajectory]:
+    """Diffusion Policy's 'data/state', 'data/action' and 'meta/episode_ends', as this task observes and pays them.
+
+    Nothing is known of what an episode's last action led to, so it is left out.
+    """
+    states, actions = np.asarray(states, float), np.asarray(actions)
+    simulator: Any = PushTTask().make("train").unwrapped
+    simulator.reset(seed=0)
+
+    def coverage(state: np.ndarray) -> float:
+        simulator.block.angle = state[4]  # first, since the block turns about its centre of mass
+        simulator.block.position = state[2:4].tolist()
+        return simulator._get_coverage() / simulator.success_threshold
+
+    trajectories = []
+    for start, end in pairwise([0, *np.asarray(episode_ends).tolist()]):
+        rewards = np.array([coverage(state) for state in states[start + 1 : end]]) - 1
+        steps = 1 + min(np.flatnonzero(rewards > 0), default=len(rewards) - 1)  # success ends an episode
+        observations = np.array([observe(state) for state in states[start : start + steps + 1]])
+        taken, paid = actions[start : start + steps], np.minimum(rewards[:steps], 0)
+        trajectories.append(Trajectory.from_arrays(observations, taken, paid, bool(rewards[steps - 1] > 0)))
+    return trajectories

@@ -1,5 +1,6 @@
 """`ginrl evaluate` and `ginrl collect`: play a stored run or a script, to score it or to record a dataset."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from ...agent.policy import RandomPolicy
 from ...data import Spaces, Timesteps, UserError, save_trajectory
 from ...data.actions import ActionCodec
 from ...data.dataset import Split
+from ...data.readers.paths import UNFINISHED
 from ...envs.pool import WorkerBinding
 from ...envs.scenarios import FixedScenarios
 from ..experiment import Experiment
@@ -25,14 +27,13 @@ from ..loading.request import ConfigRequest, PathLike
 from ..metrics.normalized import normalized_scores
 from ..rollout.camera import draw_without_display
 from ..rollout.evaluation import first_scenarios, score_policy, summarize
+from ..rollout.recording import Rollout
 from ..run import started
 from ..runtime.console import messages
 from ..runtime.distributed import DistributedRuntime
 from ..storage.folder import RunFolder
 from ..storage.weights import load_weights, network_shapes, same_units
 from .video import record_video
-
-EPISODES_IN_MEMORY = 256  # how many `collect` plays before it writes them
 
 
 @dataclass
@@ -125,7 +126,7 @@ def evaluate(
         greedy = greedy or experiment.greedy(training=False)
         count = episodes or (experiment.dev_episodes if split == "dev" else experiment.heldout_episodes)
         if video:
-            record_video(player.single_policy, task, split, greedy, experiment.max_eval_steps, video)
+            record_video(player.single_policy, task, player.spaces, split, greedy, experiment.episode_cap(), video)
         with experiment.collector(split, player.spaces, player.bindings, load_opponent=load_opponent) as collector:
             policy = player.policy(experiment.slots(split), player.runtime.rank)
             metrics, _ = score_policy(policy, task, collector, player.runtime, split, count, greedy)
@@ -146,19 +147,32 @@ def collect(
         task = experiment.require_task("collect in")
         policy = player.policy(experiment.slots("train"), player.seed)
         scenarios = first_scenarios(task, "train", episodes, player.seed)
-        played = []
-        written = 0
+        rollout = Rollout()
+        compress = experiment.save_trajs_as == "npz-compressed"
         whole_episodes = experiment.collector(
             "train", spaces, player.bindings, experiment.task_script, lambda: math.inf, load_opponent=load_opponent
         )
         with whole_episodes as collector, tqdm(total=len(scenarios), unit="episode", disable=None) as bar:
-            for start in range(0, len(scenarios), EPISODES_IN_MEMORY):
-                share = FixedScenarios(scenarios[start : start + EPISODES_IN_MEMORY])
-                rollout = collector.run(policy, share, greedy=greedy, on_episode=lambda _: bar.update())
-                out.mkdir(parents=True, exist_ok=True)
-                for number, trajectory in enumerate(rollout.trajectories, written):
-                    path = out / f"episode-{number:06d}.npz"
-                    save_trajectory(path, trajectory, spaces, experiment.save_trajs_as == "npz-compressed")
-                played += rollout.episodes
-                written += len(rollout.trajectories)
+            numbers = itertools.count()
+
+            def store(_: object) -> None:
+                if not (out / UNFINISHED).exists():
+                    _mark_unfinished(out, len(scenarios))
+                while rollout.trajectories:
+                    path = out / f"episode-{next(numbers):06d}.npz"
+                    save_trajectory(path, rollout.trajectories.pop(0), spaces, compress)
+                bar.update()
+
+            collector.run(policy, FixedScenarios(scenarios), greedy=greedy, on_episode=store, rollout=rollout)
+        (out / UNFINISHED).unlink()
+        played = rollout.episodes
         return {"out": str(out), **summarize(task, played), "capped_episodes": sum(e.capped for e in played)}
+
+
+def _mark_unfinished(folder: Path, episodes: int) -> None:
+    """Comes before the first episode, so that no way of stopping leaves a part that looks like the whole."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / UNFINISHED).write_text(f"`ginrl collect` has not written all of its {episodes} episodes.\n")
+    except OSError as error:
+        raise UserError(f"{folder} cannot be written ({error}). Check the folder and the free disk space.") from error

@@ -9,9 +9,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from ...data import Spaces
 from ...data.dataset import Split
 from ...data.errors import UserError, import_extra
-from ...envs import Scenario, Task
+from ...envs import EnvAdapter, Scenario, Task
 from ...envs.teams import Team
 from ..loading.acting import TrainedPolicy
 from ..rollout.evaluation import first_scenarios
@@ -28,17 +29,23 @@ def _frame(env: Any, task: Task) -> np.ndarray:
 
 
 def _play(
-    env: Any, task: Task, scenario: Scenario, policy: Callable[[str | None], TrainedPolicy], greedy: bool
+    env: Any,
+    task: Task,
+    spaces: Spaces,
+    scenario: Scenario,
+    policy: Callable[[str | None], TrainedPolicy],
+    greedy: bool,
 ) -> Iterator[None]:
     """Plays the scenario to its end. Yields after the reset and after each step, so that a frame can be drawn."""
     observation, info = env.reset(seed=scenario.seed, options=scenario.options)
     team = Team(env) if task.agents else None
     policies = [policy(agent) for agent in task.agents or [None]]
     outcomes = team.reset_outcomes(observation, info) if team else [(0, (observation, 0.0, False, False, info))]
+    with_mask = EnvAdapter().mask_mover(spaces)
     yield
     while actions := {
-        seat: policies[seat].act(seen, float(reward), greedy)
-        for seat, (seen, reward, terminated, truncated, _) in outcomes
+        seat: policies[seat].act(with_mask(seen, info, env, ended=False), float(reward), greedy)
+        for seat, (seen, reward, terminated, truncated, info) in outcomes
         if not (terminated or truncated)
     }:
         outcomes = team.step_outcomes(*team.step(actions)) if team else [(0, env.step(actions[0]))]
@@ -46,15 +53,21 @@ def _play(
 
 
 def record_video(
-    policy: Callable[[str | None], TrainedPolicy], task: Task, split: Split, greedy: bool, max_steps: int, path: Path
+    policy: Callable[[str | None], TrainedPolicy],
+    task: Task,
+    spaces: Spaces,
+    split: Split,
+    greedy: bool,
+    max_steps: int,
+    path: Path,
 ) -> None:
     """Writes the split's first scenario as .mp4 or .gif. `policy(agent)` makes each agent's policy."""
     if path.suffix.lower() not in (".mp4", ".gif"):
         raise UserError(f"The video {path} must end in .mp4 or .gif.")
     imageio = import_extra("imageio.v2", "video")
     (scenario,) = first_scenarios(task, split, 1)
-    with closing(task.make_rendered(split)) as env:
-        frames = (_frame(env, task) for _ in _play(env, task, scenario, policy, greedy))
+    with closing(EnvAdapter().adapt(task.make_rendered(split), task.name)) as env:
+        frames = (_frame(env, task) for _ in _play(env, task, spaces, scenario, policy, greedy))
         first = next(frames)  # before the file is opened, so that a task that cannot draw leaves none
         fps = getattr(env, "metadata", {}).get("render_fps", 30)
         options = {"fps": fps, "macro_block_size": 2} if path.suffix.lower() == ".mp4" else {"duration": 1000 / fps}

@@ -28,25 +28,25 @@ class Camera:
 
     def __init__(self, task: Task, folder: Path, shots: Iterable[set[int]], split: Split, script: None) -> None:
         draw_without_display()
-        self._env: Any = task.make_rendered(split)
+        self.env: Any = task.make_rendered(split)
         self._folder = folder
         self._episodes = enumerate(shots)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._env, name)
+        return getattr(self.env, name)
 
     def reset(self, **start: Any) -> Any:
         self._episode, self._shots = next(self._episodes)
         self._step = 0
-        return self._drawn(self._env.reset(**start))
+        return self._drawn(self.env.reset(**start))
 
     def step(self, action: Any) -> Any:
         self._step += 1
-        return self._drawn(self._env.step(action))
+        return self._drawn(self.env.step(action))
 
     def _drawn(self, result: Any) -> Any:
         if self._step in self._shots:
-            frame = Image.fromarray(self._env.render())
+            frame = Image.fromarray(self.env.render())
             frame.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
             frame.save(self._folder / f"{self._episode}-{self._step:09d}.bmp")
         return result

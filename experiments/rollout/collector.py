@@ -2,15 +2,14 @@
 
 import itertools
 import logging
+import math
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
 from ...agent.learner import Policy
 from ...data import Spaces, Trajectory, UserError
-from ...data.errors import warn_once
 from ...data.storage.disk_overflow import MemoryBudget
-from ...envs.masks import IN_INFO
 from ...envs.pool import Pool
 from ...envs.runner import Answers, Commands, Failure, Step
 from ...envs.scenarios import Episode, Scenario, Scenarios
@@ -54,7 +53,6 @@ class Collector:
         self._opponent_factories = {pool.agents.index(agent): make for agent, make in (opponents or {}).items()}
         self.reset_opponents(seed=0)
         self._starting: dict[int, Scenario] = {}  # by environment: those that have yet to answer their reset
-        self._warned_of_mask = False
         self._restarts = RestartLimit(max_restarts)
         opponent_seats = self._opponent_factories.keys()
         self._episodes = EpisodeTracker(
@@ -72,11 +70,16 @@ class Collector:
         steps: int | None = None,
         greedy: bool = False,
         on_episode: Callable[[Episode], object] = lambda episode: None,
+        limit: float = math.inf,
+        rollout: Rollout | None = None,
     ) -> Rollout:
-        """Takes `steps` steps in each environment, or, without a number, plays the scenarios to their ends."""
-        rollout = Rollout()
+        """Takes `steps` steps in each environment, or, without a number, plays the scenarios to their ends.
+
+        It stops sooner if all environments together reach `limit` steps. A `rollout` that is given is added to.
+        """
+        rollout = rollout or Rollout()
         taken = 0
-        while taken != steps:
+        while taken != steps and rollout.steps < limit:
             self._start_episodes(scenarios, rollout)
             if not self._episodes.running:
                 if not self._starting:
@@ -142,9 +145,6 @@ class Collector:
             by_env: dict[int, dict[int, Step]] = {}
             for slot, step in steps.items():
                 by_env.setdefault(slot // self.seats, {})[slot] = step
-                if step.ignored_mask and not self._warned_of_mask:
-                    self._warned_of_mask = True
-                    warn_once(f"{self.name} {IN_INFO}")
 
             running = self._episodes.running
             for env, its_steps in by_env.items():

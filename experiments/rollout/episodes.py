@@ -13,7 +13,7 @@ from ...data.trajectory import COST, COST_WEIGHT
 from ...envs.runner import Commands, Step
 from ...envs.scenarios import Scenario
 from .failures import BadStep
-from .recording import CHUNK_BYTES, AgentEpisode, Outline, Recording, Rollout, RunningEpisode
+from .recording import AgentEpisode, Outline, Recording, Rollout, RunningEpisode, outlined_steps
 
 SUCCESS_KEYS = {"success", "is_success"}  # the names that environments give it in `info`
 SUCCESS_ONCE = "success_once"  # 1 if one of those was positive after any step of the episode
@@ -48,7 +48,7 @@ class EpisodeTracker:
         # A copy, because the pool overwrites its own while some agents still wait for their turn.
         self._observations = {key: np.zeros_like(array) for key, array in observations.items()}
         slots = len(next(iter(observations.values())))
-        self._row_bytes = max(sum(array[:1].nbytes for array in observations.values()), 256)  # with Python's own
+        self._outlined_steps = outlined_steps(observations)
         self._rl2 = np.zeros((slots, spaces.rl2_width), np.float32)  # each slot's previous reward and action
 
     def inputs(self, slots: np.ndarray) -> Timesteps[np.ndarray]:
@@ -145,7 +145,7 @@ class EpisodeTracker:
         if agent.outline:
             agent.outline.rewards.append(step.reward)
             agent.outline.actions.append(agent.action)
-            if len(agent.outline.later) * self._row_bytes < CHUNK_BYTES:
+            if len(agent.outline.later) < self._outlined_steps:
                 agent.outline.later.append(self._observation(slot))
         if recording := agent.recording:
             extras = agent.extras | self._cost_extras(slot, step, running.episode.scenario)

@@ -18,6 +18,7 @@ from ..runtime.distributed import DistributedRuntime
 from .collector import Collector
 from .episodes import SUCCESS_KEYS, SUCCESS_ONCE
 from .recording import Outline, Rollout
+from .vector_collector import VectorCollector
 
 FORECASTS_AT_ONCE = 64
 PLAYED = "ginrl.task="  # starts the name of the entry that says which task an episode played
@@ -86,7 +87,7 @@ def scenarios_to_score(task: Task, split: Split, count: int) -> list[Scenario]:
 def score_policy(
     policy: Policy,
     task: Task,
-    collector: Collector,
+    collector: Collector | VectorCollector,
     runtime: DistributedRuntime,
     split: Split,
     count: int,

@@ -1,5 +1,6 @@
 """What the collector keeps of a running episode: each agent's part in it, and the steps recorded so far."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -76,6 +77,12 @@ class Outline(NamedTuple):
     rewards: list[float]
     actions: list[Any]
     later: list[dict[str, np.ndarray]]  # as many of the next observations as fit in CHUNK_BYTES
+
+
+def outlined_steps(observations: dict[str, np.ndarray]) -> int:
+    """How many observations like those, (slots, ...), an Outline keeps in `later`."""
+    row_bytes = max(sum(array[:1].nbytes for array in observations.values()), 256)  # with Python's own
+    return math.ceil(CHUNK_BYTES / row_bytes)
 
 
 @dataclass(slots=True)

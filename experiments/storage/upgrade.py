@@ -61,6 +61,8 @@ def _fixed(name: str, chosen_by: str, **values: float) -> dict[str, Removed]:
 OLD_DEFAULTS: dict[str, Any] = {
     "OfflineDataset.quirks": dict.fromkeys(get_args(Quirk), False),  # no doubt about its files stops a resume
 }
+# The same for classes that no old run built.
+OLD_BEHAVIOUR = [Binding("", "EnvAdapter", "as_is", True, Place("an earlier release"))]
 
 RENAMED: dict[str, Renamed] = {
     "Experiment.has_dset_edit_rights": Renamed(["Experiment.has_replay_buffer_rights"], lambda a, b: a and b),
@@ -223,6 +225,9 @@ def _settings(statements: Sequence[Statement], names: Names, with_defaults: bool
             default = replace(first, scope="", parameter=setting.rpartition(".")[2], value=value)
             if _means(default, setting, names) and (default.key == setting or _is_declared(default, names)):
                 bindings.setdefault(default.key, default)
+
+    for default in OLD_BEHAVIOUR if with_defaults else ():
+        bindings.setdefault(default.key, default)
 
     for setting, row in RENAMED.items():
         old = [each for each in bindings.values() if _means(each, setting, names)]

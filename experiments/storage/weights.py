@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ...agent.learner import Learner
 from ...data import Spaces, UserError
+from ...data.masks import ILLEGAL
 
 
 def load_weights(
@@ -54,7 +55,8 @@ def _shape(tensors: dict[str, Tensor], name: str) -> str:
 
 def network_shapes(spaces: Spaces) -> tuple[Any, ...]:
     """All that a network's shapes depend on. Spaces that differ only in their bounds give the same."""
-    return spaces.shapes, spaces.actions.kind, spaces.actions.sizes, spaces.actions.shape
+    shapes = {key: shape for key, shape in spaces.shapes.items() if key != ILLEGAL}
+    return shapes, spaces.actions.kind, spaces.actions.sizes, spaces.actions.shape
 
 
 def same_units(trained: Spaces, spaces: Spaces) -> bool:

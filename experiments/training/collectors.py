@@ -20,6 +20,7 @@ from ..metrics.logger import Progress
 from ..rollout.collector import Collector
 from ..rollout.evaluation import score_policy
 from ..rollout.recording import Rollout
+from ..rollout.vector_collector import VectorCollector
 from .context import RunContext
 
 SMALLEST_CAP_GB = 1 / 32  # less experience than this waits for the buffer in memory, whatever the buffer's cap
@@ -40,7 +41,7 @@ class PhaseCollectors:
         self._runtime = context.runtime
         self._bindings = context.bindings
         self._progress = progress
-        self._collectors: dict[Split, Collector] = {}
+        self._collectors: dict[Split, Collector | VectorCollector] = {}
         self._open_pools = ExitStack()
         self._epoch_rng = np.random.default_rng(0)
 
@@ -57,21 +58,23 @@ class PhaseCollectors:
     def close(self) -> None:
         self._open_pools.close()
 
-    def collect(self, scenarios: Scenarios, epoch: int, rng: np.random.Generator, is_last: bool) -> Rollout:
-        """Plays one epoch in the training environments, and returns the experience of all ranks."""
+    def collect(
+        self, scenarios: Scenarios, epoch: int, rng: np.random.Generator, epochs: int, steps_done: int
+    ) -> Rollout:
+        """Plays one of the phase's `epochs` in the training environments, and returns the experience of all ranks."""
         settings, runtime = self._settings, self._runtime
         self._epoch_rng = rng
         collector = self._collector("train", settings.task_script)
         policy = self._policy(settings.script is not None, "train", seed=int(rng.integers(2**63)))
-        steps = settings.train_timesteps_per_epoch
+        steps, limit = settings.timesteps(epochs - epoch, steps_done, runtime.ranks)
         if settings.train_scenarios_per_epoch:
             own_share = len(range(runtime.rank, settings.train_scenarios_per_epoch, runtime.ranks))
             scenarios = GroupedScenarios(scenarios, own_share, settings.group_size)
             steps = None
-        rollout = collector.run(policy, scenarios, steps, settings.greedy(training=True))
+        rollout = collector.run(policy, scenarios, steps, settings.greedy(training=True), limit=limit)
 
         reset_every = settings.force_reset_train_envs_every
-        if is_last or (reset_every and (epoch + 1) % reset_every == 0):
+        if epoch + 1 == epochs or rollout.steps >= limit or (reset_every and (epoch + 1) % reset_every == 0):
             rollout.trajectories += collector.abandon()
         elif self._learner.on_policy:
             rollout.trajectories += collector.flush()
@@ -99,7 +102,7 @@ class PhaseCollectors:
         metrics, played = score_policy(policy, task, collector, runtime, split, episodes, greedy)
         return metrics, Rollout(episodes=played.episodes) if scripted else played
 
-    def _collector(self, split: Split, script: str | None) -> Collector:
+    def _collector(self, split: Split, script: str | None) -> Collector | VectorCollector:
         if split not in self._collectors:
             training = split == "train"
             piece_length = self._piece_length if training else None

@@ -100,7 +100,8 @@ class Phase:
         settings = self.settings
         if not (self.task and self.scenarios and settings.collects) or epoch < settings.start_collecting_at_epoch:
             return [], {}
-        rollout = self.collectors.collect(self.scenarios, epoch, rng, is_last=epoch + 1 == self.total_epochs)
+        steps_done = self.progress.env_steps - self._steps_before
+        rollout = self.collectors.collect(self.scenarios, epoch, rng, self.total_epochs, steps_done)
         self.progress.env_steps += rollout.steps
 
         trajectories = rollout.trajectories

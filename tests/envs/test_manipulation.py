@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from ginrl.envs.manipulation import CubeTask, PushTTask
+from ginrl.envs.manipulation.pusht import demonstrations
 
 pytest.importorskip("gym_pusht")
 
@@ -57,3 +58,27 @@ def test_push_t_replays_a_recorded_demonstration():
     np.testing.assert_allclose([row[0] for row in rows[:-1]], observations[1:], atol=0.05)
     np.testing.assert_allclose([row[1] for row in rows], rewards, atol=1e-3)
     assert rows[-1][4]["best_coverage"] == pytest.approx(rewards.max() + 1, abs=1e-3)
+
+
+def test_recorded_states_become_the_trajectories_that_the_simulator_gave():
+    env = PushTTask().make("dev")
+    rows = [env.reset(options={"reset_to_state": [250, 120, 250, 250, 0.5]})]
+    states, actions = [env.unwrapped.get_obs()], np.float32([[250, 130 + 10 * step] for step in range(21)])
+    for action in actions[:-1]:
+        rows.append(env.step(action))
+        states.append(env.unwrapped.get_obs())
+    solved = [0, 0, *env.unwrapped.goal_pose]
+    played, won = demonstrations([*states, states[0], solved, solved], [*actions, *actions[:3]], [21, 24])
+    np.testing.assert_array_equal(played.observations["observation"], [row[0] for row in rows])
+    np.testing.assert_allclose(played.rewards, [row[1] for row in rows[1:]], atol=1e-6)
+    assert np.ptp(played.rewards) > 0.05 and played.truncated
+    assert won.rewards.tolist() == [0] and won.terminated
+
+
+@pytest.mark.parametrize("name", ["FetchPush-v4", "FrankaKitchen-v1", "HandReach-v3"])
+@pytest.mark.filterwarnings("ignore")
+def test_gymnasium_robotics_runs_under_the_pinned_mujoco(name):
+    pytest.importorskip("gymnasium_robotics")
+    env = gym.make(name, disable_env_checker=True)
+    before = env.reset(seed=0)[0]["observation"]
+    assert not np.allclose(env.step(env.action_space.high)[0]["observation"], before)

@@ -1,4 +1,6 @@
-"""Whatever an environment offers as an action mask is obeyed, refused or warned of."""
+"""Whatever an environment offers as an action mask is obeyed or refused."""
+
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -7,6 +9,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Te
 from toy_quirks import VECTOR, Lock
 from toy_runs import column, run, run_ppo
 
+from ginrl.agent.policy import RandomPolicy
 from ginrl.data import (
     ObservationKeys,
     OfflineDataset,
@@ -17,7 +20,10 @@ from ginrl.data import (
     UserError,
     save_trajectory,
 )
-from ginrl.envs import GymTask, PadAgents
+from ginrl.envs import GymTask, MultiTask, PadAgents, PettingZooTask
+from ginrl.envs.scenarios import FixedScenarios
+from ginrl.experiments import Experiment, config
+from ginrl.experiments.rollout.evaluation import first_scenarios
 
 LOCK = ["import toy_quirks", "GymTask.env_id = @Lock", "Experiment.sample_actions = True", "Experiment.epochs = 1"]
 BITS = MultiBinary(3)
@@ -34,22 +40,92 @@ BITS = MultiBinary(3)
         (run_ppo, "info", "@MaskFromInfo"),
     ],
 )
-def test_no_illegal_action_is_taken(train, form, wrappers, tmp_path, caplog):
+def test_no_illegal_action_is_taken(train, form, wrappers, tmp_path):
     train(tmp_path, *LOCK, f"Lock.form = '{form}'", f"GymTask.wrappers = [{wrappers}]")
     returns = [column(tmp_path, f"{split}/mean_return") for split in ("train", "dev", "heldout")]
     assert returns == [[0], [0, 0], [0]]
-    assert "obey" not in caplog.text
 
 
-@pytest.mark.parametrize("form, wrapper", [("method", "@MaskFromMethod"), ("info", "@MaskFromInfo")])
-def test_a_mask_outside_the_observation_gets_one_warning_that_names_the_wrapper(form, wrapper, tmp_path, caplog):
-    run_ppo(tmp_path, *LOCK, f"Lock.form = '{form}'")
-    assert caplog.text.count(wrapper) == 1
+def returns(task, vector=False, size=2):
+    """Of random legal play."""
+    experiment = Experiment(task=task, env_mode="already_vectorized" if vector else "sync", parallel_actors=size)
+    spaces = experiment.find_spaces()
+    with experiment.collector("dev", spaces, ()) as collector:
+        scenarios = FixedScenarios(first_scenarios(task, "dev", 6))
+        return {episode.total_reward for episode in collector.run(RandomPolicy(spaces, 0), scenarios).episodes}
 
 
-def test_a_wrapper_that_hides_the_mask_is_named(caplog):
-    GymTask(Lock, wrappers=[gym.wrappers.FlattenObservation, gym.wrappers.RecordEpisodeStatistics]).spaces()
-    assert "The wrapper FlattenObservation hides the action mask" in caplog.text
+class Key(gym.Env):
+    """One of eight actions is legal, and any other costs 1. The last step gives no mask."""
+
+    action_space = Discrete(8)
+
+    def __init__(self, space=VECTOR, method=False, from_step=0):
+        self.observation_space, self.method, self.from_step = space, method, from_step
+        if method:
+            self.action_masks = lambda: np.arange(8) == self.legal
+
+    def see(self):
+        self.legal = self.np_random.integers(8)
+        silent = self.method or not self.from_step <= self.time < 4
+        return self.observation_space.sample(), {} if silent else {"action_mask": np.arange(8) == self.legal}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.see()
+
+    def step(self, action):
+        reward, self.time = -float(action != self.legal), self.time + 1
+        observation, info = self.see()
+        return observation, reward, self.time == 4, False, info
+
+
+@pytest.mark.parametrize("method", [False, True])
+@pytest.mark.parametrize("space", [VECTOR, Dict(x=VECTOR), Tuple([VECTOR, Discrete(2)])], ids=["bare", "dict", "tuple"])
+def test_a_mask_outside_the_observation_is_obeyed_unasked_and_renames_no_key(space, method):
+    task = GymTask(Key, {"space": space, "method": method})
+    assert task.spaces().inputs == Spaces(space, Key.action_space).inputs
+    assert returns(task) == returns(MultiTask({"a": task, "b": task})) == {0}
+    for mode in ("NextStep", "SameStep"):
+        members = [partial(Key, space, method)]
+        vector = GymTask(lambda num_envs: gym.vector.SyncVectorEnv(members * num_envs, autoreset_mode=mode))  # noqa: B023
+        assert returns(vector, vector=True) == {0}
+
+
+def test_a_teams_masks_in_info_are_obeyed():
+    class Team(Solo):
+        def reset(self, seed=None, options=None):
+            return tuple({"it": part} for part in self.inner.reset(seed=seed))
+
+        def step(self, actions):
+            return tuple({"it": part} for part in self.inner.step(actions["it"]))
+
+        def close(self):
+            pass
+
+    assert returns(PettingZooTask(lambda: Team(Key()))) == {0}
+
+
+def test_data_without_masks_trains_an_agent_that_obeys_them(tmp_path):
+    episode = Trajectory.from_arrays(np.zeros((4, 2), np.float32), [[0, 0]] * 3, [-1] * 3)
+    save_trajectory(tmp_path / "data/0.npz", episode)
+    run(tmp_path / "run", *LOCK, "Lock.form = 'info'", f"OfflineDataset.path = '{tmp_path}/data'")
+    assert column(tmp_path / "run", "heldout/mean_return") == [0]
+
+
+@pytest.mark.parametrize(
+    "task, cause",
+    [
+        (GymTask(Lock, wrappers=[gym.wrappers.FlattenObservation]), "The wrapper FlattenObservation hides"),
+        (GymTask(Key, {"from_step": 1}), "only if `reset` gives it too"),
+    ],
+)
+def test_a_mask_that_would_be_ignored_is_refused_until_the_user_says_so(task, cause):
+    with pytest.raises(UserError, match=f"{cause}.*EnvAdapter.as_is = True"):
+        returns(task)
+    with config.load([], ["EnvAdapter.as_is = True"]).active():
+        assert min(returns(task)) < 0
 
 
 @pytest.mark.parametrize(

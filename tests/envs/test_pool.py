@@ -14,7 +14,6 @@ from ginrl.envs import GymTask, Scenario
 from ginrl.envs.pool import AsyncPool, SyncPool
 from ginrl.envs.runner import Failure, Step
 from ginrl.envs.scenarios import SEEDS, FixedScenarios
-from ginrl.envs.vector import VectorPool
 from ginrl.experiments import config
 from ginrl.experiments.experiment import Experiment
 from ginrl.experiments.rollout.collector import Collector
@@ -151,18 +150,3 @@ def test_an_environment_that_never_starts_meets_the_timeout():
 def test_a_bad_answer_names_the_environment_seed_and_step(fault, cause):
     with pytest.raises(UserError, match=rf"Faulty \(seed 5, step 2\).*{cause}"):
         play(GymTask(Faulty, {"fault": fault, "first_seed": 5}), [4, 5])
-
-
-def test_a_vectorized_environment_stores_no_step_across_a_restart():
-    task = GymTask("CartPole-v1")
-    spaces = task.spaces(vector=True)
-    with closing(VectorPool(task, "train", spaces, 3)) as pool:
-        collector = Collector(pool, spaces, task.name, lambda: 1000)
-        rollout = collector.run(RandomPolicy(spaces, 0), FixedScenarios(map(Scenario, range(10))))
-    assert len(rollout.trajectories) == 10
-    for trajectory in rollout.trajectories:
-        position, speed, angle, _ = trajectory.observations["observation"].T
-        assert (trajectory.rewards == 1).all() and trajectory.terminated
-        assert abs(angle[0]) <= 0.05 and abs(angle[-1]) > 0.2
-        assert position[1:] == pytest.approx(position[:-1] + 0.02 * speed[:-1], abs=1e-5)
-        assert ((speed[1:] > speed[:-1]) == trajectory.actions).all()

@@ -1,28 +1,26 @@
 """What an environment returns is checked before it is cast."""
 
-from contextlib import closing
-
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from toy_quirks import Constant
 
 from ginrl.agent.policy import RandomPolicy
 from ginrl.data import UserError
 from ginrl.envs import Attempts, GymTask, PettingZooTask, Scenario
-from ginrl.envs.pool import SyncPool
+from ginrl.envs.runner import numbers_in
 from ginrl.envs.scenarios import FixedScenarios
-from ginrl.envs.vector import VectorPool
-from ginrl.experiments.rollout.collector import Collector
+from ginrl.experiments import Experiment
 
 PIXELS = Box(0, 255, (2,), np.uint8)
 
 
 def play(task, script=None, vector=False):
+    experiment = Experiment(task=task, env_mode="already_vectorized" if vector else "sync", parallel_actors=1)
     spaces = task.spaces(script, vector)
-    with closing(VectorPool(task, "dev", spaces, 1) if vector else SyncPool(task, "dev", script, spaces, 1)) as pool:
-        collector = Collector(pool, spaces, task.name, lambda: 99)
+    with experiment.collector("dev", spaces, (), script, lambda: 99) as collector:
         return collector.run(RandomPolicy(spaces, 0), FixedScenarios([Scenario(7)])).trajectories
 
 
@@ -58,6 +56,11 @@ def test_values_that_a_cast_keeps_are_accepted():
     [episode] = play(GymTask(Constant, answer))
     np.testing.assert_array_equal(episode.observations["observation"], np.uint8([[0, 255]] * 4), strict=True)
     assert episode.rewards.tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("value", [torch.tensor(True), torch.ones(1, requires_grad=True), np.ones((1, 1)), [True]])
+def test_success_may_be_any_array_of_one_number(value):
+    assert numbers_in({"success": value, "pose": torch.ones(2), "name": np.array(["a"])}) == {"success": 1}
 
 
 def test_a_scripts_action_is_not_rounded():

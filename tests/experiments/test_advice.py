@@ -78,35 +78,6 @@ def test_gymnasiums_wrappers_bind_with_their_arguments_in_workers_and_in_the_sto
     assert load_policy(tmp_path / "run").observation_space.shape == (6,) and not warnings(caplog)
 
 
-@pytest.mark.parametrize("name", ["NormalizeObservation", "NormalizeReward"])
-def test_a_wrapper_with_running_statistics_gets_one_warning(name, ginrl, caplog):
-    wrappers = f"GymTask.wrappers = [@gymnasium.wrappers.{name}, @gymnasium.wrappers.FlattenObservation]"
-    ginrl("check", TINY, *flags(wrappers, "Run.phases = ['a', 'b']"))
-    [warning] = warnings(caplog)
-    assert f"has the wrapper {name}" in warning and "no checkpoint holds" in warning
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda num_envs: gym.wrappers.vector.NormalizeReward(gym.vector.SyncVectorEnv([Cue])),
-        lambda num_envs: gym.vector.SyncVectorEnv([lambda: gym.wrappers.NormalizeReward(Cue())]),
-    ],
-    ids=["outside", "inside"],
-)
-def test_running_statistics_are_found_in_a_vector_environment(make, caplog):
-    GymTask(make).spaces(vector=True)
-    [warning] = warnings(caplog)
-    assert "NormalizeReward" in warning
-
-
-def test_fixed_statistics_get_no_warning(caplog):
-    env = gym.wrappers.NormalizeObservation(Cue())
-    env.update_running_mean = False
-    GymTask(lambda: env).spaces()
-    assert not warnings(caplog)
-
-
 def test_a_wrapper_that_the_user_registered_comes_before_gymnasiums():
     config.load([], ["GymTask.wrappers = [@gymnasium.wrappers.FlattenObservation]"])
     gin.external_configurable(lambda env: gym.wrappers.TimeLimit(env, 1), "StickyAction", module="mine")

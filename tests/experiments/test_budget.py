@@ -36,7 +36,7 @@ def test_epochs_follow_from_the_budget(settings, done, ranks, epochs):
 
 def test_a_budget_trains_exactly_as_its_epochs_would(tmp_path):
     decay = "Experiment.lr_decay = 'linear'"
-    by_steps = run(tmp_path / "steps", decay, "Experiment.env_steps = 50")
+    by_steps = run(tmp_path / "steps", decay, "Experiment.env_steps = 60")
     assert by_steps == run(tmp_path / "epochs", decay, "Experiment.epochs = 3")
     assert records(tmp_path / "steps") == records(tmp_path / "epochs")
     assert not differing(tensors(tmp_path / "steps", 3), tensors(tmp_path / "epochs", 3))
