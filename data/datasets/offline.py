@@ -215,7 +215,7 @@ class OfflineDataset(FixedDataset):
                 with closing(storage.make_env(task if storage.tasks else None)) as env:
                     if stated := named.differences(env):
                         finding = f"{path}: the environment differs from the data's, which has {stated!a}."
-                        self.quirks.suspect("other_environment", f"{finding} {named.advice}\n")
+                        self.quirks.suspect("other_environment", f"{finding} {named.advice}\nOr is that on purpose?")
 
     def _cast_actions(self, record: Record) -> None:
         """Gives the actions the dtype from which `action_kind` is inferred."""

@@ -14,6 +14,7 @@ from .record import Record
 from .validation import LARGEST
 
 MOST_CHOICES = 100_000  # a larger integer is far more likely an id or a fault than an action
+FEW_CHOICES = 100  # whole numbers that range further are more often amounts, such as pixels
 
 
 class SpaceInference(EpisodeStats):
@@ -81,7 +82,7 @@ class SpaceInference(EpisodeStats):
         first = self._first
         if self.stated or first is None or self._extremes is None or first.encoded or first.action_range is not None:
             return False
-        return self._whole and self._extremes.dtype.kind == "f"
+        return self._whole and self._extremes.dtype.kind == "f" and np.ptp(self._extremes, axis=0).max() < FEW_CHOICES
 
     @property
     def stray_action(self) -> int | None:
@@ -89,7 +90,7 @@ class SpaceInference(EpisodeStats):
         if self.stated or not self._choices:
             return None
         farthest = max(self._choices, key=abs)
-        return farthest if abs(farthest) > max(100, 10 * len(self._choices)) else None
+        return farthest if abs(farthest) > max(FEW_CHOICES, 10 * len(self._choices)) else None
 
     def _action_space(self, first: Record) -> Space:
         """Follows the table under "Spaces" in docs/data.md."""

@@ -56,11 +56,14 @@ def test_flags_at_the_time_limit_are_truncations(shared, path, truncated):
     assert describe(OfflineDataset(str(shared / "data/offline" / path)))["endings"]["truncated"] == truncated
 
 
-def test_the_push_t_store(shared, caplog):
+def test_the_push_t_store(shared, tmp_path, caplog):
     pytest.importorskip("zarr")
     [path] = (shared / "data/pusht").glob("*.zarr")
     facts = describe(OfflineDataset(str(path)))
-    assert [facts[key] for key in ("episodes", "steps", "without_rewards")] == [206, 25650, 206] and not caplog.text
+    assert [facts[key] for key in ("episodes", "steps", "without_rewards")] == [206, 25650, 206]
+    dataset = OfflineDataset(str(path))
+    dataset.open(b.storage(tmp_path, dataset.spaces(), hold_out=True))
+    assert sum(map(dataset.steps, ("train", "dev", "heldout"))) == 25444 and not caplog.text
 
 
 def spaces_of(path):
