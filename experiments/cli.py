@@ -123,7 +123,7 @@ def train(folder: str | None, **request: Any) -> None:
 @cli.command()
 @run_options
 def check(folder: str | None, **request: Any) -> None:
-    """Build everything, try the environment and a batch of the real size, and print the full config. Writes nothing."""
+    """Build and try everything, print the full config, and estimate time and memory. Writes nothing."""
     from . import run
     from .loading.request import ConfigRequest
 

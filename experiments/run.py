@@ -32,6 +32,7 @@ from .storage.provenance import record_start
 from .storage.weights import load_weights
 from .training import resuming
 from .training.context import RunContext
+from .training.estimate import estimate
 from .training.loop import train_phase
 from .training.phase import Phase
 from .training.preflight import Findings, preflight
@@ -129,7 +130,7 @@ def check(request: ConfigRequest, path: PathLike | None = None) -> tuple[str, li
             context.folder.buffer = RunFolder(path).buffer  # which may be all the data there is
         findings = preflight(config, run, context, run.initialise, step_environments=True)
         kept_files.in_use(config, run.phases, None if run.init_partial else run.init_folder)
-    return config.text(), findings.lines
+        return config.text(), findings.lines + estimate(run, context)
 
 
 @contextmanager

@@ -46,6 +46,8 @@ def ginrl(monkeypatch, capsys):
     """Runs a command in this process. An exception that would reach the user as a traceback fails the test."""
     from ginrl.experiments.cli import main
 
+    monkeypatch.setattr("ginrl.experiments.run.estimate", lambda *_: [])  # it takes seconds, and has its own tests
+
     def command(*arguments, status=0):
         monkeypatch.setattr(sys, "argv", ["ginrl", *map(str, arguments)])
         capsys.readouterr()

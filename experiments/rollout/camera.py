@@ -1,6 +1,7 @@
 """Saves an environment's frames. This runs in a worker, so that a graphics driver cannot take the run down with it."""
 
 import os
+import time
 from collections.abc import Iterable
 from ctypes.util import find_library
 from pathlib import Path
@@ -12,6 +13,7 @@ from ...data.dataset import Split
 from ...envs import Task
 
 LONGEST_SIDE = 320  # pixels
+DRAWING_SECONDS = 3.0  # for an episode; a slow renderer, such as MuJoCo's without a GPU, leaves frames out
 
 
 def draw_without_display() -> None:
@@ -28,6 +30,7 @@ class Camera:
 
     def __init__(self, task: Task, folder: Path, shots: Iterable[set[int]], split: Split, script: None) -> None:
         draw_without_display()
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame looks for a screen, and complains
         self.env: Any = task.make_rendered(split)
         self._folder = folder
         self._episodes = enumerate(shots)
@@ -37,7 +40,7 @@ class Camera:
 
     def reset(self, **start: Any) -> Any:
         self._episode, self._shots = next(self._episodes)
-        self._step = 0
+        self._step, self._spent = 0, 0.0
         return self._drawn(self.env.reset(**start))
 
     def step(self, action: Any) -> Any:
@@ -45,8 +48,10 @@ class Camera:
         return self._drawn(self.env.step(action))
 
     def _drawn(self, result: Any) -> Any:
-        if self._step in self._shots:
+        if self._step in self._shots and self._spent * max(self._shots) <= DRAWING_SECONDS * self._step:
+            started = time.monotonic()
             frame = Image.fromarray(self.env.render())
             frame.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
             frame.save(self._folder / f"{self._episode}-{self._step:09d}.bmp")
+            self._spent += time.monotonic() - started if self._step else 0.0  # the first frame starts the renderer
         return result

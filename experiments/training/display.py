@@ -59,6 +59,8 @@ class ProgressDisplay:
     def show(self, epochs: float, total: int) -> None:
         """Takes the epochs that are done, with the share of the current one. It may be called after every update."""
         now = Mark(time.monotonic(), epochs)
+        if self._newer is self._start and epochs < self._start.epochs + 1:  # an epoch's first update follows its play
+            self._older = self._newer = now
         # The pace is that of the run's later half or more, so that a warm-up or a compilation is soon forgotten.
         if now.time - self._start.time > 2 * (self._newer.time - self._start.time):
             self._older, self._newer = self._newer, now
@@ -93,10 +95,10 @@ class ProgressDisplay:
 
     def _draw(self, share: float, status: str) -> None:
         if self._bar is None:
-            layout = "{desc} {percentage:3.0f}%|{bar}|{postfix}"
-            self._bar = tqdm(desc=self._phase, total=1, bar_format=layout, dynamic_ncols=sys.stderr.isatty())
-        self._bar.n = share
-        self._bar.set_postfix_str(status)
+            layout = "{desc} {percentage:3.0f}%|{bar}| {unit}"
+            self._bar = tqdm(desc=self._phase, total=1, unit="", bar_format=layout, dynamic_ncols=sys.stderr.isatty())
+        self._bar.n, self._bar.unit = share, status  # as a postfix, it would start with a comma
+        self._bar.refresh()
 
 
 def _has_screen() -> bool:

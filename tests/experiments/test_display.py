@@ -11,16 +11,16 @@ from ginrl.experiments.training import display
 
 @pytest.fixture
 def pace(monkeypatch, caplog):
-    """Shows a phase whose epochs take those seconds, and returns the lines that were logged."""
+    """Shows a phase whose epochs, or their updates, take those seconds, and returns the lines that were logged."""
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
     monkeypatch.setattr(display, "time", clock)
     caplog.set_level(logging.INFO)
 
-    def show(seconds, total):
+    def show(seconds, total, updates=1):
         shown = display.ProgressDisplay("tune", {"recent/mean_return": 12.5, "recent/mean_success": 0.25}, shows=True)
         for epoch, each in enumerate(seconds, 1):
             clock.now += each
-            shown.show(epoch, total)
+            shown.show(epoch / updates, total)
         shown.close()
         return caplog.messages
 
@@ -37,7 +37,8 @@ def test_a_log_gets_a_line_at_intervals_and_forgets_a_slow_start(pace):
 
 
 def test_a_very_long_phase_says_so_once(pace):
-    (warning,) = [line for line in pace([1400] * 3, total=1000) if line.startswith("At this pace")]
+    lines = pace([20] + [1.4] * 30, total=1000, updates=1000)  # the first update comes after a collection
+    (warning,) = [line for line in lines if line.startswith("At this pace")]
     assert "'tune' takes 16 days more" in warning
 
 
