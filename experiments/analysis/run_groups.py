@@ -48,7 +48,7 @@ class Result:
     @property
     def place(self) -> str:
         """Its folder, as a page for others may show it."""
-        return f"{shareable(str(self.path.parent))}/{shareable_folder(self.path.name)}"
+        return shareable(str(self.path.parent / shareable_folder(self.path.name)))
 
     @property
     def seed(self) -> int:

@@ -145,7 +145,7 @@ def _play(settings: Experiment, spaces: Spaces, learner: Learner, context: RunCo
     # Episodes may well grow longer as the policy learns, so the guess lies halfway to their limit.
     ended = [episode.length for part in (first, *parts) for episode in part.episodes]
     guesses = [float(np.mean(ended))] if ended else []
-    guesses += [min(task.time_limit, settings.max_eval_steps)] if task.time_limit else []
+    guesses += [min(task.time_limit, settings.episode_cap())] if task.time_limit else []
     return Play(
         start_seconds=started - opened,
         call_seconds=policy.seconds / max(policy.calls, 1),
@@ -174,9 +174,9 @@ def _learn(settings: Experiment, learner: Learner, fresh: list[Trajectory], cont
     updates = len(gaps)
     while gaps and perf_counter() - started < SECONDS and len(gaps) < MOST_UPDATES:
         gaps += epoch(fresh)
-    # An epoch's first update also takes in the experience, which in so short a one would count too often.
-    later = [gap for number, gap in enumerate(gaps) if number % updates] or gaps or [0.0]
-    return updates, float(np.mean(later))
+    if updates == UPDATES:  # the first also takes in the experience, which in so short an epoch would count too often
+        del gaps[::UPDATES]
+    return updates, sum(gaps) / max(len(gaps), 1)
 
 
 def _kept_bytes(settings: Experiment, play: Play, steps: float, epoch_steps: float) -> float:

@@ -47,7 +47,7 @@ def test_the_estimate_is_what_the_run_then_takes(config, bindings, clock, tmp_pa
     seconds, memory = re.search(r"run takes about (\d+) s, .* and ([\d.]+) of", lines[-1]).groups()
     clock.now = 0.0
     train(config, [*STEADY, *bindings], tmp_path)
-    assert int(seconds) == pytest.approx(clock.now, rel=0.15) and clock.now > 25
+    assert int(seconds) == pytest.approx(clock.now, rel=0.1) and clock.now > 25
     assert float(memory) >= 0.1  # torch alone takes more
 
 
