@@ -73,6 +73,7 @@ setup(
         "dev": [
             "build",
             "hypothesis",
+            "ipykernel",
             "pyright",
             "pytest",
             "pytest-xdist",

@@ -1,5 +1,6 @@
 """Converts between an environment's actions and the flat float vectors that networks read and write."""
 
+import copy
 import math
 from typing import Literal
 
@@ -64,6 +65,12 @@ class ActionCodec:
                 f"The action space {space} is not supported. Use Discrete, MultiDiscrete, MultiBinary, Box or Text. "
                 + fix
             )
+
+    def clipped_to(self, other: "ActionCodec") -> "ActionCodec":
+        """A copy that keeps this Box's scale, and decodes only to actions inside the other Box too."""
+        clipped = copy.copy(self)
+        clipped._low, clipped._high = (np.clip(bound, other._low, other._high) for bound in (self._low, self._high))
+        return clipped
 
     def encode(self, actions: np.ndarray) -> np.ndarray:
         """(N, *shape) in the environment's units -> (N, width) float32. The actions must lie in the space."""

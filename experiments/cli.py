@@ -9,13 +9,13 @@ from typing import Any
 import click
 
 from ..data import UserError
-from .runtime.console import aligned, messages
+from .result import Result
+from .runtime.console import messages
 from .runtime.files import to_json
 from .runtime.signals import end_with_launcher, terminable
 
 Command = Callable[..., None]
 PATH = click.Path(path_type=Path)
-SUCCESS_METRICS = ("mean_success", "mean_is_success")  # from the two keys of `info` that environments use for it
 
 bindings_option = click.option(
     "-b", "bindings", multiple=True, metavar="'Name.param = value'", help="Overrides all configs."
@@ -53,39 +53,6 @@ def reporting(as_json: bool) -> Iterator[dict[str, Any]]:
             click.echo(f"{name:<{width}} {f'{value:.6g}' if isinstance(value, float) else value}")
 
 
-def score_table(summary: dict[str, Any]) -> str:
-    """A run's scores, with a row for each phase, and the offline data's mean return below."""
-    phases = summary["phases"]
-    choices = [*list(phases.values())[-1].get("headline", []), "mean_return"]
-    metric = next((name for name in choices if all(name in phase["dev"] for phase in phases.values())), "action_nll")
-    successes = [name for name in SUCCESS_METRICS if any(name in phase["dev"] for phase in phases.values())]
-    columns = [(split, name) for name in dict.fromkeys([metric, *successes[:1]]) for split in ("dev", "heldout")]
-    if any("reference_returns" in phase for phase in phases.values()):
-        columns.append(("heldout", "normalized_score"))
-    rows = [("phase", "updates", "env steps", *(f"{split} {name}" for split, name in columns), "selected epoch")]
-    notes = []
-    for name, phase in phases.items():
-        selected = int(phase["checkpoint"].rpartition("-")[2])
-        counts = (f"{phase['updates']:,}", f"{phase['env_steps']:,}")
-        rows.append((name, *counts, *_scores(phase, columns), f"{selected} of {phase['epochs']}"))
-        for task in phase.get("tasks", []):
-            rows.append((f"{name}: {task}", "", "", *_scores(phase, columns, f"{task}/"), ""))
-        if selected == 0 and phase["epochs"]:
-            notes.append(f"The scores of '{name}' are those of its incoming weights: no later epoch beat them on dev.")
-    lines = aligned(rows) + notes
-    data = {key: value for phase in phases.values() for key, value in phase["data"].items()}
-    for key, value in data.items():
-        task, _, name = key.rpartition("/")
-        if "offline_mean_return" in name:
-            lines.append(f"The data's mean return{f' on {task}' if task else ''}: {value:.4g}")
-    return "\n".join([*lines, f"The run is in {summary['dir']}"])
-
-
-def _scores(phase: dict[str, Any], columns: list[tuple[str, str]], prefix: str = "") -> list[str]:
-    values = [phase.get(split, {}).get(prefix + metric) for split, metric in columns]
-    return ["-" if value is None else f"{value:.4g}" for value in values]
-
-
 class Commands(click.Group):
     """Exits with status 130 on Ctrl-C, as the shell's convention is, where click would exit with 1."""
 
@@ -116,7 +83,7 @@ def train(folder: str | None, **request: Any) -> None:
 
     summary = run_phases(ConfigRequest(**request), folder)
     if PartialState().is_main_process:
-        click.echo(score_table(summary))
+        click.echo(str(summary))
     PartialState().destroy_process_group()
 
 
@@ -291,7 +258,7 @@ def import_(policy: Path, folder: str, **request: Any) -> None:
     from .commands.amago import import_policy
     from .loading.request import ConfigRequest
 
-    click.echo(score_table(import_policy(policy, ConfigRequest(**request), folder)))
+    click.echo(Result(import_policy(policy, ConfigRequest(**request), folder)))
 
 
 @cli.command()

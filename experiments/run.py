@@ -3,7 +3,7 @@
 import logging
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -12,14 +12,16 @@ import gin
 import torch
 
 from ..agent.learner import Learner
-from ..data import UserError
+from ..data import Trajectory, UserError
 from ..encoders.attention import choose_backend
-from .config import Config
+from .config import Config, gin_state
 from .experiment import Experiment, experiment_of
+from .loading.from_python import data_argument, env_argument, gin_lines, in_memory, keeping
 from .loading.request import ConfigRequest, PathLike, RunPlan
 from .metrics.findings import findings as findings_of
 from .metrics.run_log import RunLog
-from .metrics.tracking import JsonLines, TensorBoard, Tracker, Wandb, scores_of
+from .metrics.tracking import JsonLines, MetricsRecord, TensorBoard, Tracker, Wandb, scores_of
+from .result import Result
 from .run_settings import Run
 from .runtime.console import messages
 from .runtime.distributed import RANK_TIMEOUT, DistributedRuntime
@@ -27,8 +29,10 @@ from .runtime.files import writing
 from .runtime.memory import naming_memory_settings
 from .runtime.signals import terminable
 from .storage import kept_files, upgrade
+from .storage.digests import Contents
 from .storage.folder import RunFolder
 from .storage.provenance import record_start
+from .storage.study import StudyFolder
 from .storage.weights import load_weights
 from .training import resuming
 from .training.context import RunContext
@@ -42,17 +46,31 @@ LONGEST_TIMEOUT = 1e6  # seconds; an `env_timeout` that is meant as no limit wou
 
 
 def train(
-    configs: PathLike | Sequence[PathLike], bindings: Sequence[str] = (), dir: PathLike | None = None
-) -> dict[str, Any]:
-    """Trains, or resumes the run in `dir`, and returns its summary.
+    configs: PathLike | Sequence[PathLike],
+    bindings: Sequence[str] | Mapping[str, Any] = (),
+    dir: PathLike | None = None,
+    *,
+    env: str | Callable[..., Any] | Sequence[str | Callable[..., Any]] | None = None,
+    data: PathLike | Iterable[PathLike] | Iterable[Trajectory] | None = None,
+    init: PathLike | None = None,
+    seed: int | None = None,
+    callback: Callable[[MetricsRecord], Any] | None = None,
+) -> Result:
+    """Trains, or resumes the run in `dir`, as `ginrl train` does, and returns its summary.
 
     Each config is a path or the name of a shipped one; later ones override earlier ones, and `bindings` override all.
+    `env` may be a class or function that makes an environment, and `data` a list of episodes. The run keeps both.
+    `callback` gets each line of the metrics. If it returns True, the run ends after that epoch, and can be resumed.
     """
     listed = list(configs) if isinstance(configs, Sequence) and not isinstance(configs, str) else [configs]
-    return run_phases(ConfigRequest(listed, [bindings] if isinstance(bindings, str) else bindings), dir)
+    (names, kept_env), (paths, kept_data) = env_argument(env), data_argument(data)
+    request = ConfigRequest(listed, gin_lines(bindings), names, paths, init, seed, kept=[*kept_env, *kept_data])
+    return run_phases(request, dir, callback)
 
 
-def run_phases(request: ConfigRequest, path: PathLike | None) -> dict[str, Any]:
+def run_phases(
+    request: ConfigRequest, path: PathLike | None, callback: Callable[[MetricsRecord], Any] | None = None
+) -> Result:
     """Trains each phase that has not finished, and returns the run's summary."""
     with terminable(), opened(request, path) as (run, context), ExitStack() as stack:
         folder, runtime = context.folder, context.runtime
@@ -62,6 +80,9 @@ def run_phases(request: ConfigRequest, path: PathLike | None) -> dict[str, Any]:
             if summary != folder.summary():
                 folder.write_summary(summary)
             context.trackers += [stack.enter_context(tracker) for tracker in _trackers(run, folder)]
+            if callback:
+                context.trackers.append(listener := _Callback(callback))
+                context.asked_to_stop = lambda: listener.wants_to_stop
 
         for previous, name in zip([None, *run.phases], run.phases, strict=False):
             with gin.config_scope([name]):
@@ -74,9 +95,21 @@ def run_phases(request: ConfigRequest, path: PathLike | None) -> dict[str, Any]:
                     tracker.summarise(scores_of(summary, run.phases[-1]))
                 folder.write_summary(summary)
             runtime.barrier()
+            if runtime.from_first(context.asked_to_stop()):
+                log.info("The callback has ended the run. The same call goes on with it.")
+                break
         for finding in findings_of(RunLog(folder)) if runtime.writes else ():
             log.info("Finding: %s", finding)
-        return {**summary, "dir": str(folder.path)}
+        return Result(summary, dir=str(folder.path))
+
+
+class _Callback(Tracker):
+    def __init__(self, callback: Callable[[MetricsRecord], Any]) -> None:
+        self._callback = callback
+        self.wants_to_stop = False
+
+    def log(self, record: MetricsRecord) -> None:
+        self.wants_to_stop |= bool(self._callback(dict(record)))
 
 
 def _run_phase(
@@ -167,23 +200,33 @@ def opened(
     plan = request.plan(path)
     config = plan.config
     bound = list(config.flat())  # before anything is built, this holds no defaults
-    with started(config) as (run, runtime), ExitStack() as stack:
+    outside = gin_state.bindings_in_force()
+    with ExitStack() as stack:
+        stack.enter_context(in_memory(request.kept))
+        run, runtime = stack.enter_context(started(config))
         folder = RunFolder(plan.path, runtime.rank)
         if runtime.writes:
             stack.enter_context(folder.claim())
+            stack.enter_context(keeping(request.kept, folder))
         stack.enter_context(messages(folder.log if runtime.writes else None, quiet=not runtime.writes))
         _require_one_folder(folder, runtime)
 
         context = RunContext(folder, runtime, run.seed, config.for_workers())
         if folder.begun:
             findings = preflight(config, run, context, None)  # the run behind --init may be gone by now
-            resuming.check_resumable(folder, config, bound, findings.fingerprints)
+            resuming.check_resumable(folder, config, run, bound, findings)
             resuming.check_lengths(run.phases, folder, runtime.ranks)
             context.finished = resuming.finished_phases(run.phases, folder, runtime.ranks)
             weights_from = folder
         else:
-            findings = preflight(config, run, context, initialise or run.initialise)
+            is_swept = StudyFolder(folder.path.parent).index.exists()
+            findings = preflight(config, run, context, initialise or run.initialise, is_swept=is_swept)
             weights_from = None if run.init_partial else run.init_folder
+        if ignored := config.ignored(outside):
+            raise UserError(
+                f"This program has bound {', '.join(ignored)} in gin itself, but a run reads only its configs and "
+                "`bindings`, so that its record is whole. Pass them in `bindings`, after gin.clear_config()."
+            )
         context.references = findings.references
         files = kept_files.in_use(config, run.phases, weights_from)
         if runtime.writes:
@@ -194,7 +237,7 @@ def opened(
         if runtime.writes:
             has_work = any(resuming.has_work(name, context.finished) for name in run.phases)
             if has_work or resuming.changes_finished_run(folder, config):
-                _record(plan, run, context, findings, files)
+                _record(plan, run, context, findings, files, has_work)
             else:
                 log.info("Resuming %s, which has finished.", folder.path)
         yield run, context
@@ -220,7 +263,9 @@ def _require_one_folder(folder: RunFolder, runtime: DistributedRuntime) -> None:
         )
 
 
-def _record(plan: RunPlan, run: Run, context: RunContext, findings: Findings, files: kept_files.KeptFiles) -> None:
+def _record(
+    plan: RunPlan, run: Run, context: RunContext, findings: Findings, files: kept_files.KeptFiles, has_work: bool
+) -> None:
     """Writes into the run's folder how it was started."""
     folder = context.folder
     resumes = folder.begun
@@ -241,5 +286,13 @@ def _record(plan: RunPlan, run: Run, context: RunContext, findings: Findings, fi
     }
     if not resumes:
         kept_files.discard_others(files, folder)  # left by an earlier start that never reached a checkpoint
-    record_start(folder, plan.config, origin, findings.fingerprints, plan.request.code_folders(), context.runtime)
+    inputs = {"data": findings.fingerprints, "episodes": findings.episodes}
+    earlier = folder.record().get("from_python", {}) if resumes else {}
+    still_bound = {
+        name: path for name, path in earlier.items() if str(plan.config.value(f"{name}.path")).endswith(path)
+    }
+    inputs["from_python"] = still_bound | {each.owner: each.path for each in plan.request.kept}
+    inputs |= {"code": findings.code} if has_work else {}
+    task_code = Contents(sorted(findings.task_code.values())).digest if findings.task_code else None
+    record_start(folder, plan.config, origin, inputs, task_code, plan.request.code_folders(), context.runtime)
     kept_files.write(files, folder)

@@ -29,12 +29,14 @@ class Run:
     init_checkpoint: str | None = None
     """Which of that run's checkpoints. None is its selected one."""
     init_partial: bool = False
-    """Where shapes differ, loads the layers that fit, instead of refusing the weights."""
+    """Takes those weights although the observations or actions differ. Where shapes do, loads the layers that fit."""
     threads: Resumable[PositiveInt | None] = None
     """torch's CPU threads. None leaves its default."""
     rank_timeout: Resumable[Positive | None] = field(default=None, kw_only=True)
     """Seconds for which one of several processes waits for the others. None is an hour, plus the time that an
     episode may lose to `Experiment.env_timeout` and `env_restarts`."""
+    allow_changed_code: Resumable[bool] = field(default=False, kw_only=True)
+    """Lets this one command go on with a run or a sweep although your own modules have been edited since."""
 
     def __post_init__(self) -> None:
         names = list(self.phases)

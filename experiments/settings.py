@@ -218,7 +218,7 @@ class Settings:
         next_collection = max(epochs_done, self.start_collecting_at_epoch)
         if self.train_scenarios_per_epoch is None:
             steps_per_epoch = self.train_timesteps_per_epoch * self.parallel_actors * ranks
-        elif steps_done:
+        elif steps_done and epochs_done > self.start_collecting_at_epoch:
             steps_per_epoch = _divide_rounding_up(steps_done, epochs_done - self.start_collecting_at_epoch)
         else:
             return next_collection + 1

@@ -11,7 +11,7 @@ from ..metrics.normalized import NORMALIZED
 from ..runtime.privacy import without_home
 from ..storage.checkpoints import epoch_of
 from .across_tasks import across_tasks, task_names
-from .fairness import unfairness
+from .fairness import edited_task, unfairness
 from .intervals import interval
 from .run_groups import Arm, Result, arms_of
 
@@ -102,6 +102,7 @@ def compare(runs: Sequence[str | os.PathLike[str]], metrics: Sequence[str] = (),
     verdicts = {}
     for task, contest in contests.items():
         unfair = [warning for pair in combinations(contest, 2) for warning in unfairness(*pair)]
+        unfair += edited_task(contest)
         warnings += unfair
         differences += [_difference(one, other, names) for other, one in combinations(contest, 2)]
         verdicts[task] = _verdict(contest, names[0], lower, fair=not unfair)

@@ -1,12 +1,12 @@
 """Finds the differences between two arms that make comparing them unfair."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...data.markers import Marker
-from ..config.markers import marked
-from ..metrics.run_log import in_phase
+from ..config.markers import in_phase, marked
+from ..runtime.privacy import shareable_folder
 from ..storage.provenance import fixed_settings
 from .run_groups import Arm, Result
 
@@ -30,6 +30,19 @@ def unfairness(one: Arm, other: Arm) -> Iterator[str]:
             differences.setdefault("reference returns", {})[task] = None
     for kind, keys in differences.items():
         yield f"{one.name} and {other.name} differ in {kind}: {', '.join(keys)}."
+
+
+def edited_task(arms: Sequence[Arm]) -> Iterator[str]:
+    """A sentence if the runs of one task, of one arm or of several, played more than one version of the user's code."""
+    runs = [run for arm in arms for run in arm.runs.values() if run.record.get("task_code")]
+    for task in dict.fromkeys(run.task for run in runs):
+        versions: dict[str, list[str]] = {}
+        for run in runs:
+            for digest in run.record["task_code"] if run.task == task else ():
+                versions.setdefault(digest, []).append(shareable_folder(run.path.name))
+        if len(versions) > 1:
+            groups = "; ".join(", ".join(names) for names in versions.values())
+            yield f"The environment's code was edited. These runs played {len(versions)} versions of it: {groups}."
 
 
 def conditions(run: Result) -> dict[str, dict[str, Any]]:

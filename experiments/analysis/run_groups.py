@@ -12,8 +12,7 @@ from typing import Any
 from ...data import UserError
 from ...data.markers import Marker
 from .. import experiment, run_settings  # noqa: F401  (they register the configurables whose markers are read)
-from ..config.markers import Markers, marked
-from ..metrics.run_log import in_phase
+from ..config.markers import Markers, in_phase, marked
 from ..runtime.files import to_json
 from ..runtime.privacy import shareable, shareable_folder
 from ..storage.folder import RunFolder
@@ -78,7 +77,7 @@ class Result:
     @cached_property
     def method(self) -> str:
         """A key that is the same for the runs of one arm: their settings, budget and data, but not their seed."""
-        data = sorted(self.record["data"].values())
+        data = sorted([*self.record["data"].values(), *self.record.get("episodes", ())])
         return to_json([sorted(self.identity.items()), data, self.init is None, self.swept_apart])
 
     @property

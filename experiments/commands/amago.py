@@ -105,6 +105,8 @@ def import_policy(policy: Path, request: ConfigRequest, path: PathLike) -> dict[
         raise UserError(f"{path} holds a run already. Give --dir a new folder.")
 
     def initialise(learner: Learner) -> None:
+        if getattr(getattr(learner, "traj_encoder", None), "rotary", False):
+            raise UserError("Weights with pos_emb = 'rope' are not imported: AMAGO may pair other features than ginrl.")
         load_weights(learner, translate(theirs, learner.state_dict()), str(policy))
 
     with opened(request, path, initialise) as (run, context), gin.config_scope([run.phases[0]]):

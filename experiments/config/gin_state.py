@@ -18,7 +18,7 @@ from typing import Any
 import gin.config
 
 from ...data.errors import UserError
-from .statements import Binding
+from .statements import Binding, Place
 from .values import Macro, Reference, map_leaves, scoped
 
 Configurable = gin.config.Configurable
@@ -48,6 +48,15 @@ def matching(name: str) -> list[Configurable]:
 def constants(name: str) -> list[Any]:
     """The values of the `gin.constant`s whose names end in `name`."""
     return _gin._CONSTANTS.get_all_matches(name)
+
+
+def bindings_in_force() -> list[Binding]:
+    """What is bound now. A reference or a macro stays gin's own object."""
+    return [
+        Binding(scope, selector, parameter, value, Place("gin's own config"))
+        for (scope, selector), values in _gin._CONFIG.items()
+        for parameter, value in values.items()
+    ]
 
 
 @dataclass

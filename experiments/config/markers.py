@@ -42,6 +42,13 @@ def without_scope(key: str) -> str:
     return key.rpartition("/")[2]
 
 
+def in_phase(settings: dict[str, Any], phase: str) -> dict[str, Any]:
+    """The settings as that phase sees them, by their names without a scope."""
+    unscoped = {key: value for key, value in settings.items() if "/" not in key}
+    prefix = f"{phase}/"
+    return unscoped | {key.removeprefix(prefix): value for key, value in settings.items() if key.startswith(prefix)}
+
+
 def _metadata_of(selector: str, parameter: str) -> list[Any]:
     return _metadata_by_parameter(selector, id(gin_state.configurable(selector).wrapped)).get(parameter, [])
 

@@ -88,13 +88,13 @@ def default_in_gin(selector: str, parameter: str, default: Any) -> list[Any]:
             and field.default_factory is not dataclasses.MISSING
             and repr(default) == "<factory>"
         ):
-            factory = _as_reference(field.default_factory)
+            factory = as_reference(field.default_factory)
             default = dataclasses.replace(factory, called=True) if isinstance(factory, Reference) else factory()
-    value = map_leaves(default, _as_reference)
+    value = map_leaves(default, as_reference)
     return [value] if allowed(selector, parameter) and all(map(writable, leaves(value))) else []
 
 
-def _as_reference(leaf: Any) -> Any:
+def as_reference(leaf: Any) -> Any:
     """`@Name` for a configurable class or function. Anything else is returned as it is."""
     entries = gin_state.configurables() if callable(leaf) else []
     return next((Reference("", entry.selector, False) for entry in entries if entry.wrapper is leaf), leaf)

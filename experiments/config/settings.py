@@ -9,7 +9,7 @@ from typing import Any
 
 from ..storage import upgrade
 from . import gin_state
-from .markers import Markers, cancelled_by, markers_of
+from .markers import Markers, cancelled_by, in_phase, markers_of, without_scope
 from .names import Names
 from .parameters import check_parameter, default_in_gin
 from .statements import Binding, Definition, Place, clip, suggest
@@ -63,18 +63,40 @@ class Config:
 
     def unused(self) -> list[str]:
         """The bindings that have applied to no call so far, and the macros that nothing refers to."""
-        idle = [
-            self._shortened(binding).key
-            for binding in self._written
-            if not any(name == binding.name and covers(binding.scope, scope) for scope, name in self._built.calls)
-        ]
+        return list(self._unused())
+
+    def unused_flags(self, packages: tuple[str, ...]) -> list[str]:
+        """Those of `unused` that come from no file: any macro, and the bindings of those packages' configurables."""
+        flags = {key: each for key, each in self._unused().items() if isinstance(each.place.source, str)}
+        return [key for key, each in flags.items() if isinstance(each, Definition) or each.name.startswith(packages)]
+
+    def _unused(self) -> dict[str, Binding | Definition]:
+        idle = {self._shortened(binding).key: binding for binding in self._written if not self._has_applied(binding)}
         values = [statement.value for statement in (*self._written, *self._macros.values())]
         used = {leaf.name for leaf in leaves(values) if isinstance(leaf, Macro)}
-        return idle + [name for name in self._macros if name not in used]
+        return idle | {name: macro for name, macro in self._macros.items() if name not in used}
+
+    def _has_applied(self, binding: Binding) -> bool:
+        return any(name == binding.name and covers(binding.scope, scope) for scope, name in self._built.calls)
+
+    def ignored(self, outside: Sequence[Binding]) -> list[str]:
+        """Those of the calling program's own gin bindings that would have changed a call under this config."""
+        settings = self.flat()
+        shown = [self._shortened(binding) for binding in outside if self._has_applied(binding)]
+        return [b.key for b in shown if to_json(b.value) != in_phase(settings, b.scope).get(without_scope(b.key), ())]
+
+    def place(self, key: str) -> Place:
+        """Where the setting with that key in `flat` was bound."""
+        return next((b.place for b in self._written if self._shortened(b).key == key), Place("default"))
+
+    @property
+    def modules(self) -> Sequence[str]:
+        """Those that the config imports."""
+        return self._names.modules
 
     def overridden(self) -> list[str]:
-        """A warning for each binding that has lost in every call so far to scoped ones that were written before it."""
-        warnings = []
+        """A message for each binding that has lost in every call so far to scoped ones that were written before it."""
+        messages = []
         for position, binding in enumerate(self._written):
             rivals = [b for b in self._written if (b.name, b.parameter) == (binding.name, binding.parameter)]
             scopes = sorted(scope for scope, name in self._built.calls if name == binding.name and scope)
@@ -90,11 +112,11 @@ class Config:
             by_key = {self._shortened(winner).key: winner for winner in winners}
             causes = " and ".join(f"{key} ({winner.place})" for key, winner in by_key.items())
             lines = "".join(f"\n  {key} = {value}" for key in by_key)
-            warnings.append(
+            messages.append(
                 f"{binding.place}: {shown.key} = {value} acts in no phase, because a scoped binding wins: {causes}. "
                 f"Write:{lines}"
             )
-        return warnings
+        return messages
 
     def markers(self) -> Markers:
         """The markers of the settings in `flat`."""

@@ -77,9 +77,9 @@ RULES = {
     "TformerTrajEncoder.causal": only(True, lacks="attention to steps that acting cannot see yet"),
     "TformerTrajEncoder.pos_emb": Rule(
         ["TformerTrajEncoder.position"],
-        lambda _: "sinusoidal",
-        only=["fixed"],
-        lacks="learnt positions. Set TformerTrajEncoder.position to 'sinusoidal' or 'rotary'",
+        {"fixed": "sinusoidal", "rope": "rotary"}.get,
+        only=["fixed", "rope"],
+        lacks="learnt positions. Use 'fixed' or 'rope'",
     ),
     "MetamonTstepEncoder.numerical_tokens": moved("MultiModalEmbedding.numerical_tokens"),
     "MetamonTstepEncoder.dropout": moved("TransformerTurnEmbedding.dropout", "MultiModalEmbedding.dropout"),

@@ -12,14 +12,21 @@ from .. import config, experiment, run_settings  # noqa: F401  (the last two reg
 from ..storage import kept_files
 from ..storage.folder import RunFolder
 from ..storage.provenance import default_folder
+from .from_python import Kept
 
 PathLike = str | os.PathLike[str]
+CONSENTS = ("Run.allow_changed_code", "Experiment.allow_missing_buffer")
 
 
 def run_of(file: Path) -> RunFolder | None:
     """The run whose config.gin this file is, if it is one."""
     run = RunFolder(file.parent)
     return run if run.config.name == file.name and run.exists else None
+
+
+def _withdrawn_consents(run: RunFolder) -> list[str]:
+    """Leave to go on despite a loss or an edit holds for one command, although the run records it."""
+    return [f"{key} = False" for key, value in run.record()["settings"].items() if value and key.endswith(CONSENTS)]
 
 
 def _file_of(env: str) -> Path | None:
@@ -47,6 +54,8 @@ class ConfigRequest:
     data: Sequence[PathLike] = ()
     init: PathLike | None = None
     seed: int | None = None
+    kept: Sequence[Kept] = ()  # objects from a Python program, in place of `env` and `data`
+    home: Path = Path()  # the run's folder, which holds them
     only_acting: bool = False  # then the modules of the environment and the data may be absent
 
     def on(self, run: RunFolder) -> "ConfigRequest":
@@ -58,13 +67,17 @@ class ConfigRequest:
         """Loads the config of a command that trains in `path`, or in the default folder if that is None."""
         request = self
         if not self.configs:
-            if path is None:
+            if path is None or not RunFolder(path).exists:
+                nothing = "" if path is None else f"{path} holds no run to resume. "
                 raise UserError(
-                    "Name a CONFIG, or a run to resume with --dir. `ginrl configs` lists those that are shipped."
+                    f"{nothing}Name a CONFIG, or a run to resume with --dir. `ginrl configs` lists the shipped ones."
                 )
             request = self.on(RunFolder(path))
         loaded = request.load()
         folder = default_folder(loaded, Path(request.configs[0]).stem) if path is None else Path(path)
+        if request.kept:
+            request = replace(request, home=RunFolder(folder).path)
+            loaded = request.load()
         return RunPlan(request, loaded, folder)
 
     def code_folders(self) -> list[Path]:
@@ -85,7 +98,7 @@ class ConfigRequest:
 
         folders = self.code_folders()
         stored = run_of(Path(self.configs[-1])) if self.configs else None
-        bindings = kept_files.bindings_to_copies(stored) if stored else []
+        bindings = [*kept_files.bindings_to_copies(stored), *_withdrawn_consents(stored)] if stored else []
         bindings += [*self._env_bindings(), *self._other_flag_bindings(), *self.bindings]
         sys.path.extend(name for name in map(str, folders) if name not in sys.path)
         loaded = config.load(self.configs, bindings, folders, self._env_modules(), self.only_acting)
@@ -117,6 +130,8 @@ class ConfigRequest:
 
     def _other_flag_bindings(self) -> list[str]:
         bindings = []
+        for each in self.kept:
+            bindings += [*each.bindings, f"{each.owner}.path = {str(self.home / each.path)!r}"]
         if self.data:
             tasks, given = zip(*map(_task_and_path, self.data), strict=True)
             # A name that is no file may be the id of a Minari dataset.

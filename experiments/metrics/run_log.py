@@ -3,17 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ..config.markers import in_phase
 from ..storage.dev_episodes import DevEpisodes
 from ..storage.folder import RunFolder
 from .metrics_file import read_records
 from .tracking import MetricsRecord
-
-
-def in_phase(settings: dict[str, Any], phase: str) -> dict[str, Any]:
-    """The settings as that phase sees them, by their names without a scope."""
-    unscoped = {key: value for key, value in settings.items() if "/" not in key}
-    prefix = f"{phase}/"
-    return unscoped | {key.removeprefix(prefix): value for key, value in settings.items() if key.startswith(prefix)}
 
 
 @dataclass

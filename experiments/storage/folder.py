@@ -15,8 +15,9 @@ from . import upgrade
 from .checkpoints import Checkpoint, Checkpoints, checkpoint_name, epoch_of
 
 SUMMARY_FORMAT = 1
+FROM_PYTHON = "from-python"  # holds the environment and the episodes that `train` was given as objects
 # What may be in a folder before it is a run: trajectories that the user put there, and the remains of a failed start.
-HARMLESS = {"buffer", "scratch", "code", "scenarios", "config.gin", "log.txt"}
+HARMLESS = {"buffer", "scratch", "code", "scenarios", "config.gin", "log.txt", FROM_PYTHON}
 # Names that a phase may not have, since they mean something else in a run's folder or in --checkpoint.
 RESERVED = HARMLESS | {"wandb", "tensorboard", "checkpoints", "best", "last", "final"}
 

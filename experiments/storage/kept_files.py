@@ -44,7 +44,8 @@ def discard_others(files: KeptFiles, run: RunFolder) -> None:
 
 def bindings_to_copies(run: RunFolder) -> list[str]:
     """Bindings that follow the run's config.gin, so that the original files may move or change."""
-    return [f"{name}.path = {str(run.path / file_name)!r}" for name, file_name in _copies(run).items()]
+    copies = _copies(run) | run.record().get("from_python", {})
+    return [f"{name}.path = {str(run.path / file_name)!r}" for name, file_name in copies.items()]
 
 
 def check_bound_paths(config: Config, run: RunFolder) -> None:

@@ -1,5 +1,6 @@
 """What a run records about how it was made: its settings, versions, data and code."""
 
+import filecmp
 import hashlib
 import os
 import platform
@@ -17,7 +18,7 @@ from ...data.markers import Marker
 from ..config import Config
 from ..config.markers import Markers, marked, markers_of
 from ..runtime.distributed import DistributedRuntime
-from ..runtime.files import to_json, write_atomically
+from ..runtime.files import to_json, write_atomically, writing
 from .folder import RunFolder
 
 PACKAGES = ("ginrl", "torch", "accelerate", "gymnasium", "numpy", "gin-config")
@@ -47,6 +48,8 @@ def default_folder(config: Config, name: str) -> Path:
     markers = config.markers()
     settings = {key: value for key, value in config.flat().items() if key != "Run.seed"}
     identity = fixed_settings(settings, markers) | marked(settings, markers, Marker.PATH)
+    if (init := config.value("Run.init")) is not None:  # that run may have been trained further
+        identity["weights"] = RunFolder(init).find(config.value("Run.init_checkpoint"))[1].weights_digest
     digest = hashlib.sha256(to_json(identity | marked(settings, markers, Marker.DISTINGUISHING)).encode()).hexdigest()
     return DEFAULT_PARENT / f"{name}-{digest[:6]}-seed{config.value('Run.seed', 0)}"
 
@@ -55,13 +58,15 @@ def record_start(
     folder: RunFolder,
     config: Config,
     origin: dict[str, Any],
-    fingerprints: dict[str, str],
+    inputs: dict[str, Any],
+    task_code: str | None,
     code_folders: Sequence[Path],
     runtime: DistributedRuntime,
 ) -> None:
     """Writes config.gin, a copy of the user's modules, and last run.json, which makes the folder a run.
 
     `origin` is what only a new run records, such as its seed, its phases and the digest of its first weights.
+    `inputs` replaces the digests of the data and, if the run has training left, of the 'code'.
     """
     settings = config.flat()
     markers = config.markers()
@@ -80,11 +85,14 @@ def record_start(
         record = {"id": run_id, **origin, **start, "resumes": []}
         record["code_folders"] = [str(path) for path in code_folders if not path.is_relative_to(folder.path.resolve())]
         folder.metrics.unlink(missing_ok=True)
-    # The code is copied on a resume too: the weights now follow it as it is, and the user may have repaired it.
-    for source in dict.fromkeys([*config.user_files(), *_imported_from(code_folders)]):
-        _copy_code(source, folder.code / source.name)
+    if "code" in inputs:
+        earlier = folder.code / f"before-resume-{len(record['resumes'])}" if record["resumes"] else None
+        for source in dict.fromkeys([*config.user_files(), *_imported_from(code_folders)]):
+            with writing(folder.code):
+                _copy_code(source, folder.code / source.name, earlier and earlier / source.name)
+        record["task_code"] = list(dict.fromkeys([*record.get("task_code", []), *filter(None, [task_code])]))
     write_atomically(folder.config, config.text())
-    folder.write_record(record | {"settings": settings, "markers": markers, "data": fingerprints})
+    folder.write_record(record | {"settings": settings, "markers": markers} | inputs)
 
 
 def _so_far(folder: RunFolder) -> dict[str, Any]:
@@ -116,14 +124,23 @@ def _imported_from(folders: Sequence[Path]) -> Iterator[Path]:
             yield source
 
 
-def _copy_code(source: Path, copy: Path) -> None:
+def _copy_code(source: Path, copy: Path, earlier: Path | None) -> None:
+    """A file that the copy would replace is moved to `earlier` first."""
     if not source.exists() or source.resolve() == copy.resolve():
         return
+
+    def copy_file(new: str | Path, old: str | Path) -> None:
+        if earlier and os.path.exists(old) and not filecmp.cmp(new, old, shallow=False):
+            kept = earlier / Path(old).relative_to(copy)
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            os.replace(old, kept)
+        shutil.copyfile(new, old)
+
     copy.parent.mkdir(exist_ok=True)
     if source.is_dir():
-        shutil.copytree(source, copy, ignore=_all_but_code, copy_function=shutil.copyfile, dirs_exist_ok=True)
+        shutil.copytree(source, copy, ignore=_all_but_code, copy_function=copy_file, dirs_exist_ok=True)
     else:
-        shutil.copyfile(source, copy)
+        copy_file(source, copy)
 
 
 def _all_but_code(folder: str, names: list[str]) -> list[str]:

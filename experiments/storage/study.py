@@ -9,7 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ...data import UserError
-from ..runtime.files import read_json, to_json, write_atomically
+from ..runtime.files import read_json, to_json, write_atomically, writing
 
 FORMAT = 1
 # One dict for each --vary, from its settings to the values that a run has for them, as gin text.
@@ -49,11 +49,12 @@ class StudyFolder:
     @contextmanager
     def claim(self) -> Iterator[None]:
         """Locks the folder against other sweeps."""
-        self.jobs.mkdir(parents=True, exist_ok=True)
-        try:
-            held = FileLock(self.jobs / "sweep.lock").acquire(blocking=False)
-        except Timeout:
-            raise UserError(f"Another sweep is running in {self.path}. Stop it, or give another --dir.") from None
+        with writing(self.jobs):
+            self.jobs.mkdir(parents=True, exist_ok=True)
+            try:
+                held = FileLock(self.jobs / "sweep.lock").acquire(blocking=False)
+            except Timeout:
+                raise UserError(f"Another sweep is running in {self.path}. Stop it, or give another --dir.") from None
         with held:
             yield
 

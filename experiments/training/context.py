@@ -1,8 +1,10 @@
 """What the phases of a run share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+from gymnasium.spaces import Box
 
 from ...envs.pool import WorkerBinding
 from ..metrics.normalized import References
@@ -21,3 +23,5 @@ class RunContext:
     finished: dict[str, dict[str, Any]] = field(default_factory=dict)  # summaries of the phases that need no training
     cache: dict[Any, Any] = field(default_factory=dict)  # offline data that has been read, so that it is read once
     references: References = field(default_factory=dict)  # the reference returns that the data states
+    action_units: dict[str, Box] = field(default_factory=dict)  # of each phase whose weights learnt in another Box
+    asked_to_stop: Callable[[], bool] = lambda: False  # by the callback of `train`, which only the first process calls

@@ -22,6 +22,7 @@ from ..storage.dev_episodes import DevEpisodes
 from .collectors import PhaseCollectors
 from .context import RunContext
 from .display import ProgressDisplay
+from .incoming import in_units
 
 log = logging.getLogger("ginrl")
 MetricGroups = dict[str, dict[str, float]]  # logged as '<group>/<name>'
@@ -38,12 +39,13 @@ class Phase:
         self.context = context
         self.runtime = context.runtime
         self._steps_before = steps_before
+        self.called_off = False  # by the user's callback
 
         self.task = experiment.task
         self.references = experiment.references(context.references)
         self.dataset = experiment.data
         experiment.data._join_run(context.cache, context.folder.cache)
-        self.spaces = experiment.find_spaces()
+        self.spaces = in_units(experiment.find_spaces(), context.action_units.get(name))
         torch.manual_seed(context.seed)
         self.learner = experiment.make_learner(self.spaces, self.runtime, context.seed)
         self.runtime.share_weights(self.learner)  # a user's layer may draw from another generator than torch's
@@ -69,8 +71,9 @@ class Phase:
 
     @property
     def finished(self) -> bool:
-        """Whether the phase has run all its epochs, or met a stop criterion."""
-        return self.progress.epoch >= self.total_epochs or bool(self.settings.criteria.met(self.progress.stopped))
+        """Whether the phase has run all its epochs, met a stop criterion, or been called off."""
+        stopped = self.called_off or bool(self.settings.criteria.met(self.progress.stopped))
+        return stopped or self.progress.epoch >= self.total_epochs
 
     def remaining_epochs(self) -> Iterator[int]:
         """Yields the next epoch's number until the phase is finished, and shows its progress."""
@@ -203,3 +206,4 @@ class Phase:
         latest = self.runtime.from_first(self.logger.latest)  # some metrics, such as the losses, differ among ranks
         criteria.check_names(latest, self.task is not None)
         self.progress.stopped = criteria.met(latest)
+        self.called_off = self.runtime.from_first(self.context.asked_to_stop())

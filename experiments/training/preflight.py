@@ -2,44 +2,52 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import gin
+from gymnasium.spaces import Box
 from torch import Tensor
 
 from ...agent.learner import Learner
 from ...agent.policy import RandomPolicy
-from ...data import Spaces, UserError
+from ...data import Dataset, FixedDataset, Spaces, UserError
+from ...data.datasets.mixture import members_of
 from ..config import Config
 from ..experiment import Experiment
 from ..loading.opponents import load_opponent
 from ..metrics.normalized import References
 from ..run_settings import Run
+from ..storage import digests
 from ..storage.folder import RunFolder
 from ..storage.weights import load_weights, same_units
 from .batch_trial import try_batch
 from .context import RunContext
-from .other_spaces import naming_other_spaces
+from .idle_bindings import check_bindings
+from .incoming import check_wrappers, in_units, naming_other_spaces
 from .references import data_references
 from .rehearsal import rehearse
 
 log = logging.getLogger("ginrl")
 
 UNUSED_DATA = (
-    "No phase learns from the offline data. An on-policy learner clones it only in a phase that collects nothing "
-    "(Experiment.train_timesteps_per_epoch = 0)."
+    "No phase learns from the offline data: an on-policy learner clones it only in a phase that collects nothing. "
+    "Leave out --data, or clone first, with Run.phases = ['clone', 'train'] and "
+    "clone/Experiment.train_timesteps_per_epoch = 0."
 )
 OTHER_UNITS = (
-    "The phase '%s' starts from weights that acted in %s, and acts in %s, so their actions are stretched to the new "
-    "bounds. To keep them, pretrain with --env, or with OfflineDataset.action_range set to the environment's bounds."
+    "The phase '%s' acts within %s, as its weights learnt to, although the environment has %s. To use all of that, "
+    "pretrain with --env."
 )
-UNUSED_BUDGET = "%s has no effect: a phase that collects nothing or plays a script runs Experiment.epochs."
 
 
 @dataclass
 class Findings:
     fingerprints: dict[str, str] = field(default_factory=dict)  # path -> digest, of the data and the task's files
+    episodes: dict[str, str] = field(default_factory=dict)  # digest -> name, of the datasets that report no files
     task_files: set[str] = field(default_factory=set)  # those of the digests that are the task's
+    code: dict[str, str] = field(default_factory=dict)  # module -> digest, of all the user's own
+    task_code: dict[str, str] = field(default_factory=dict)  # those that make up the tasks
     references: References = field(default_factory=dict)  # the reference returns that the data states
     lines: list[str] = field(default_factory=list)  # one for each phase, for the user
 
@@ -50,6 +58,7 @@ def preflight(
     context: RunContext,
     initialise: Callable[[Learner], None] | None,
     step_environments: bool = False,
+    is_swept: bool = False,
 ) -> Findings:
     """`initialise` loads the first weights of a new run, and is None for a run that is resumed."""
     trial = _Trial(run, context, initialise, step_environments)
@@ -60,26 +69,20 @@ def preflight(
     trial.findings.references = data_references(trial.experiments.values())
     for advice in dict.fromkeys(line for each in trial.experiments.values() for line in each.environment_advice()):
         log.info("%s", advice)
-    if trial.has_data and not trial.samples_data:
-        log.warning(UNUSED_DATA)
-    for key in _idle_budgets(config, trial.experiments):
-        log.warning(UNUSED_BUDGET, key)
-    for caution in config.overridden():
-        log.warning("%s", caution)
-    if unused := config.unused():
-        log.warning("This run builds nothing that these bindings apply to: %s", ", ".join(unused))
+    if initialise and trial.has_data and not trial.samples_data and any(e.learns for e in trial.experiments.values()):
+        raise UserError(UNUSED_DATA)
+    if initialise:
+        check_wrappers(config, run)
+    check_bindings(config, trial.experiments, initialise is not None, is_swept)
+    trial.findings.task_code = digests.of_task([each.task for each in trial.experiments.values()])
+    trial.findings.code = digests.of_modules(config.modules) | trial.findings.task_code
     return trial.findings
 
 
-def _idle_budgets(config: Config, experiments: dict[str, Experiment]) -> list[str]:
-    """The bindings of `env_steps` that reach only phases to which it does not apply."""
-    settings = config.flat()
-    reached: dict[str, list[Experiment]] = {}
-    for name, experiment in experiments.items():
-        if experiment.env_steps is not None:
-            scoped = f"{name}/Experiment.env_steps"
-            reached.setdefault(scoped if scoped in settings else "Experiment.env_steps", []).append(experiment)
-    return [key for key, phases in reached.items() if all(each.step_budget is None for each in phases)]
+def _digests_of_episodes(dataset: Dataset) -> dict[str, str]:
+    """A user's dataset that does not say which files it reads is known by its episodes."""
+    fixed = [each for each in members_of(dataset) if isinstance(each, FixedDataset) and each.steps()]
+    return {digests.of_episodes(each.trajectories()): str(each) for each in fixed if not each.fingerprints()}
 
 
 class _Trial:
@@ -95,6 +98,7 @@ class _Trial:
 
         self._context = context
         self._initialise = initialise
+        self._as_they_fit = run.init_partial
         self._step_environments = step_environments
         self._weights: dict[str, Tensor] | None = None  # of the phase before
         self._trained_on = run.init_spaces() if initialise else None  # the spaces of the incoming weights
@@ -105,7 +109,7 @@ class _Trial:
     def try_phase(self, name: str) -> None:
         experiment = self.experiments[name] = Experiment()
         experiment.data._join_run(self._context.cache, self._context.folder.cache)
-        spaces = experiment.find_spaces()
+        spaces = self._in_learnt_units(name, experiment.find_spaces())
         self._open_inputs(experiment, spaces)
         self._has_experience |= experiment.collects
         if experiment.learns and not (self._has_experience or experiment.data.steps()):
@@ -117,7 +121,7 @@ class _Trial:
         learner = experiment.make_learner(spaces, self._context.runtime)
         only_fresh = learner.on_policy and experiment.collects and not experiment.script
         self.samples_data |= experiment.learns and not only_fresh
-        with naming_other_spaces(name, self._trained_on, spaces):
+        with naming_other_spaces(name, self._trained_on, spaces, self._as_they_fit or not self._initialise):
             self._load_incoming_weights(name, learner)
         rehearse(learner, experiment, spaces, self._context.runtime)
         if experiment.learns:
@@ -125,8 +129,6 @@ class _Trial:
         if self._step_environments:
             self._try_environment(experiment, spaces)
 
-        if self._trained_on and not same_units(self._trained_on, spaces):
-            log.warning(OTHER_UNITS, name, self._trained_on.action_space, spaces.action_space)
         self._trained_on = spaces
         trained = sum(parameter.numel() for parameter in learner.parameters() if parameter.requires_grad)
         line = f"{name}: {trained:,} trained parameters; {spaces}; {experiment.data.steps():,} stored steps"
@@ -135,12 +137,25 @@ class _Trial:
             line += f"; {experiment.step_budget:,} steps in {epochs:,} epochs of {experiment.updates_per_epoch} updates"
         self.findings.lines.append(line)
 
+    def _in_learnt_units(self, name: str, spaces: Spaces) -> Spaces:
+        """A network's continuous actions are shares of a Box, so a phase keeps the Box of its weights."""
+        learnt = None if self._as_they_fit and self._weights is None else self._trained_on
+        with suppress(UserError):  # resuming reports a damaged checkpoint
+            if own := self._context.folder.checkpoints(name).latest(warn=False):
+                learnt = Spaces.from_json(own.state["spaces"])
+        if learnt is None or same_units(learnt, spaces) or not isinstance(learnt.action_space, Box):
+            return spaces
+        log.info(OTHER_UNITS, name, learnt.action_space, spaces.action_space)
+        self._context.action_units[name] = learnt.action_space
+        return in_units(spaces, learnt.action_space)
+
     def _open_inputs(self, experiment: Experiment, spaces: Spaces) -> None:
         """Reads the offline data and the files of the task and the scenarios. The buffer is left to the phase."""
         scratch = self._context.folder.scratch
         experiment.data.open(experiment.storage(spaces, scratch / "none", scratch, False, self._context.cache))
         self.findings.fingerprints |= experiment.data.fingerprints()
-        self.has_data |= bool(experiment.data.fingerprints())
+        self.findings.episodes |= _digests_of_episodes(experiment.data)
+        self.has_data |= bool(experiment.data.fingerprints() or self.findings.episodes)
 
         if task := experiment.task:
             opponents = {run: RunFolder(run).find()[1].weights_digest for run in task.opponents().values()}

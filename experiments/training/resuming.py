@@ -11,16 +11,20 @@ from ..config import Config
 from ..config.markers import marked, without_scope
 from ..experiment import experiment_of
 from ..metrics.metrics_file import read_records
+from ..run_settings import Run
 from ..runtime.files import to_json
+from ..storage import digests
 from ..storage.checkpoints import Checkpoint, NoneWhole, checkpoint_name
 from ..storage.folder import RunFolder
 from ..storage.provenance import fixed_settings, recorded_markers
+from .preflight import Findings
 
 log = logging.getLogger("ginrl")
+AS_IT_WAS = "To go on with it as it was, give `ginrl train` its --dir and no CONFIG."
 
 
-def check_resumable(folder: RunFolder, config: Config, bound: Sequence[str], fingerprints: dict[str, str]) -> None:
-    """Refuses other settings or other data.
+def check_resumable(folder: RunFolder, config: Config, run: Run, bound: Sequence[str], findings: Findings) -> None:
+    """Refuses other settings, data, first weights or code.
 
     `bound` is what the user set. A default of a parameter that the stored run did not have yet is no difference.
     """
@@ -28,17 +32,44 @@ def check_resumable(folder: RunFolder, config: Config, bound: Sequence[str], fin
     markers = recorded_markers(record) | config.markers()
     old = fixed_settings(record["settings"], markers)
     new = fixed_settings(config.flat(), markers)
-    differences = [
-        f"{key}: {old.get(key, 'not set')} there, {new.get(key, 'not set')} now"
-        for key in sorted(old.keys() | (new.keys() & set(bound)))
-        if old.get(key) != new.get(key)
-    ]
-    if sorted(record["data"].values()) != sorted(fingerprints.values()):
-        differences.append(f"the data: {list(record['data'])} there; {list(fingerprints)}, with other content, now")
+    differences = []
+    for key in sorted(old.keys() | (new.keys() & set(bound))):
+        there, now = (each.get(key, each.get(without_scope(key), "not set")) for each in (old, new))
+        if there != now:
+            differences.append(f"{key}: {there} there, {now} now")
+    if sorted(record["data"].values()) != sorted(findings.fingerprints.values()):
+        paths = list(findings.fingerprints)
+        differences.append(f"the data: {list(record['data'])} there; {paths}, with other content, now")
+    if record.get("episodes", findings.episodes).keys() != findings.episodes.keys():
+        differences.append(f"the data: other episodes in {', '.join(findings.episodes.values()) or 'no dataset'} now")
     if differences:
+        own = "" if config.place("Run.seed").source == folder.config.resolve() else f" {AS_IT_WAS}"
         raise UserError(
             f"{folder.path} holds a run with other settings:\n  " + "\n  ".join(differences) + "\n"
-            "Give another --dir. To start from that run's weights, add --init."
+            f"Give another --dir. To start from that run's weights, add --init.{own}"
+        )
+    if config.place("Run.init").source != folder.config.resolve() and _source_has_changed(run, record):
+        raise UserError(
+            f"{folder.path} started from other weights than {run.init} has now. Give another --dir. {AS_IT_WAS}"
+        )
+    check_code(folder, run, findings.code)
+
+
+def _source_has_changed(run: Run, record: dict[str, Any]) -> bool:
+    try:
+        return run.init_digest() != record["init"]
+    except UserError:  # a run goes on without the one that it started from
+        return False
+
+
+def check_code(folder: RunFolder, run: Run, code: dict[str, str]) -> None:
+    """Refuses modules of the user's that are not as that run last trained with them."""
+    then = folder.record().get("code") or digests.of_copies(folder.code)
+    changed = [module for module, digest in code.items() if then.get(module, digest) != digest]
+    if changed and not run.allow_changed_code:
+        raise UserError(
+            f"Your code has changed since {folder.path} trained: {', '.join(changed)}. Give another --dir, so that no "
+            "result mixes two versions. If the edit changes no result, add -b 'Run.allow_changed_code = True'."
         )
 
 

@@ -41,10 +41,9 @@ def test_a_binding_that_loses_to_an_included_one_gets_the_line_that_would_act(se
 
     mine = tmp_path / "mine.gin"
     mine.write_text(f"include 'base.gin'\nExperiment.{setting} = 6\n")
-    ginrl("check", mine)
-    [warning] = warnings(caplog)
+    error = ginrl("check", mine, status=2).err.rstrip()
     fix = f"a/Experiment.{line or 'env_steps = None'}"
-    assert "mine.gin, line 2" in warning and "acts in no phase" in warning and warning.endswith(fix)
+    assert "mine.gin, line 2" in error and "acts in no phase" in error and error.endswith(fix)
 
     caplog.clear()
     mine.write_text(f"{mine.read_text()}{fix}\n")

@@ -49,10 +49,9 @@ def test_an_unscoped_budget_leaves_scripted_and_offline_phases_alone(tmp_path, c
     assert "has no effect" not in caplog.text
 
 
-def test_a_budget_that_reaches_no_collecting_phase_is_warned_of(ginrl, caplog):
+def test_a_budget_that_reaches_no_collecting_phase_is_refused(ginrl):
     bindings = [*PHASES, "first/Experiment.script = 'random'", "first/Experiment.env_steps = 9"]
-    ginrl("check", TINY, *flags(*bindings))
-    assert "first/Experiment.env_steps has no effect" in caplog.text
+    assert "first/Experiment.env_steps has no effect" in ginrl("check", TINY, *flags(*bindings), status=2).err
 
 
 def test_a_budget_may_be_raised_on_a_resume_and_holds_with_other_environments(tmp_path):

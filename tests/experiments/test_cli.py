@@ -11,7 +11,19 @@ import pytest
 import torch
 from toy_battles import hold_simulator
 from toy_envs import Cue, Lever
-from toy_runs import NO_ENVIRONMENT, TINY, contents, epochs_kept, flags, hold_metadrive, python, run, stored, tensors
+from toy_runs import (
+    NO_ENVIRONMENT,
+    TINY,
+    column,
+    contents,
+    epochs_kept,
+    flags,
+    hold_metadrive,
+    python,
+    run,
+    stored,
+    tensors,
+)
 
 from ginrl.data import UserError
 from ginrl.envs.scenarios import SEEDS
@@ -204,15 +216,20 @@ def test_load_policy_needs_none_of_a_mixture_s_data(toy_data, tmp_path):
     assert load_policy(tmp_path / "run").act([1, 0]) in (0, 1)
 
 
-def test_actions_keep_their_units_in_an_environment_with_other_bounds(ginrl, tmp_path, caplog):
+def test_actions_keep_their_units_in_an_environment_with_other_bounds(ginrl, tmp_path):
     actions = np.float32([[0.5], [-0.5], [0.2]] * 4)
     arrays = {"observations": actions, "actions": actions, "rewards": np.ones(12), "terminals": [0, 0, 1] * 4}
     np.savez(tmp_path / "data.npz", timeouts=np.zeros(12), **arrays)
     run(tmp_path / "run", *NO_ENVIRONMENT, f"OfflineDataset.path = '{tmp_path / 'data.npz'}'", "Experiment.epochs = 1")
     scored = json.loads(ginrl("evaluate", tmp_path / "run", "--json", "-b", "GymTask.env_id = @Lever").out)
     assert scored["mean_return"] == pytest.approx(play(load_policy(tmp_path / "run"), Lever(), 0)[1], abs=1e-5)
-    ginrl("check", TINY, "--init", tmp_path / "run", "-b", "GymTask.env_id = @Lever")
-    assert "stretched to the new bounds" in caplog.text
+
+    going_on = [f"Run.init = '{tmp_path / 'run'}'", "GymTask.env_id = @Lever"]
+    run(tmp_path / "next", *going_on, "Experiment.epochs = 1")
+    assert column(tmp_path / "next", "dev/mean_return")[0] == pytest.approx(scored["mean_return"], abs=1e-5)
+    shutil.rmtree(tmp_path / "run")
+    run(tmp_path / "next", *going_on, "Experiment.epochs = 2")
+    assert load_policy(tmp_path / "next", "last").action_space.high < Lever().action_space.high
 
 
 def test_collect_then_inspect_convert_and_train(ginrl, toy_data, tmp_path):

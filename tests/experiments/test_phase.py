@@ -37,7 +37,7 @@ def test_the_run_s_records(toy_run):
     ]
     assert all({"phase", "epoch", "env_steps", "updates"} < record.keys() for record in records(toy_run))
     record = json.loads((toy_run / "run.json").read_text())
-    assert (record["format"], record["seed"], record["versions"]["torch"]) == (1, 0, torch.__version__)
+    assert (record["format"], record["seed"], record["versions"]["torch"]) == (2, 0, torch.__version__)
 
 
 def test_a_phase_starts_from_the_selected_weights_with_the_buffer_and_a_new_optimiser(tmp_path):
@@ -183,17 +183,21 @@ def test_dropout_batch_norm_and_tied_weights(tmp_path):
     assert not differing(loaded, {name: weights[name] for name in loaded})
 
 
-def test_bindings_that_nothing_uses_get_one_warning(tmp_path, caplog):
-    run(tmp_path, "GRUTrajEncoder.d_hidden = 3", "Lever.bound = 1.0", "Experiment.epochs = 0")
+def test_flags_for_parts_that_the_learner_lacks_are_refused_and_a_file_s_get_one_warning(tmp_path, caplog):
+    with pytest.raises(UserError, match=r"apply to: Agent.gamma, lr\. Leave them out"):
+        run_ppo(tmp_path / "run", "Agent.gamma = 0.5", "lr = 0.1")
+    (tmp_path / "a.gin").write_text("GRUTrajEncoder.d_hidden = 3")
+    run(tmp_path / "run", f"include '{tmp_path / 'a.gin'}'", "Lever.bound = 1.0", "Experiment.epochs = 0")
     (warning,) = [record.message for record in caplog.records if record.levelname == "WARNING"]
     assert warning.endswith("GRUTrajEncoder.d_hidden, Lever.bound")
 
 
-def test_data_that_no_phase_learns_from_gets_a_warning(toy_data, tmp_path, caplog):
-    run(tmp_path / "agent", f"OfflineDataset.path = '{toy_data}'")
-    assert "No phase learns from" not in caplog.text
-    run_ppo(tmp_path / "ppo", f"OfflineDataset.path = '{toy_data}'")
-    assert "No phase learns from the offline data" in caplog.text
+def test_data_that_no_phase_learns_from_is_refused_with_the_phases_that_would(toy_data, tmp_path):
+    data = f"OfflineDataset.path = '{toy_data}'"
+    with pytest.raises(UserError, match="No phase learns from the offline data"):
+        run_ppo(tmp_path, data)
+    advised = ["Run.phases = ['clone', 'train']", "clone/Experiment.train_timesteps_per_epoch = 0"]
+    assert run_ppo(tmp_path, data, *advised, "Experiment.train_batches_per_epoch = 1")["clone"]["updates"] == 2
 
 
 def test_a_phase_that_collects_nothing_does_not_wait_for_it(tmp_path):

@@ -165,6 +165,13 @@ def test_it_is_repeated_from_its_own_weights_and_that_run_opens_in_a_new_process
         assert python("-c", "from ginrl.experiments import load_policy; load_policy('next')").stderr == ""
 
 
+def test_a_checkpoint_of_the_first_release_knows_its_buffer_from_the_metrics(copy):
+    run = copy(FIRST / "runs/agent")
+    shutil.rmtree(run / "buffer")
+    with pytest.raises(UserError, match="holds 0 steps.* it held 8 steps"):
+        train([], ["Experiment.epochs = 2"], run)
+
+
 def test_old_module_paths_work_only_while_an_old_run_is_open(copy):
     with ConfigRequest().load(RunFolder(copy(FIRST / "runs/ppo"))).active():
         for old in upgrade.MOVED_MODULES:

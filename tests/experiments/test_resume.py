@@ -95,7 +95,7 @@ def test_an_extension_that_is_interrupted_can_be_taken_back(tmp_path, monkeypatc
     "binding, message",
     [
         ("Agent.gamma = 0.5", "Agent.gamma: 0.999 there, 0.5 now"),
-        ("second/Agent.tau = 0.5", "second/Agent.tau: not set there, 0.5 now"),
+        ("second/Agent.tau = 0.5", "second/Agent.tau: 0.003 there, 0.5 now"),
         ("Experiment.epochs = 1", "has run 2 epochs already"),
         ("Experiment.epochs = 3", "Extend the last one only"),
         ("OfflineDataset.path = '{data}'", "the data: "),

@@ -90,14 +90,6 @@ def test_a_resume_without_its_whole_buffer_goes_on_only_when_told_to(lose, copy,
     assert f"it held {held} steps" in warnings(caplog)
 
 
-def test_a_checkpoint_of_the_first_release_knows_its_buffer_from_the_metrics(copy):
-    state = checkpoint(copy, 2, "second") / "state.json"
-    state.write_text(json.dumps({k: v for k, v in json.loads(state.read_text()).items() if k != "data"}))
-    shutil.rmtree(copy / "buffer")
-    with pytest.raises(UserError, match=f"holds 0 steps.* it held {column(copy, 'data/buffer_steps')[-1]} steps"):
-        run(copy, *PHASES, LONGER)
-
-
 def test_the_next_phase_misses_the_buffer_of_the_one_before(copy):
     summary = json.loads((copy / "summary.json").read_text())
     del summary["phases"]["second"]

@@ -3,20 +3,22 @@
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from tqdm import tqdm
 
 from ....data import UserError
 from ...config import Config
+from ...config.markers import in_phase, without_scope
 from ...run import started
 from ...runtime.files import to_json
 from ...storage.folder import RunFolder
 from ...storage.provenance import fixed_settings
-from ...storage.study import StudyFolder
+from ...storage.study import StudyFolder, Varied
 from ...training.context import RunContext
 from ...training.preflight import preflight
-from ...training.resuming import check_lengths, check_resumable, finished_phases, has_work
+from ...training.resuming import check_code, check_lengths, check_resumable, finished_phases, has_work
 from .grid import SweepRun
 
 
@@ -26,6 +28,36 @@ def _blaming(run: SweepRun) -> Iterator[None]:
         yield
     except UserError as error:
         raise UserError(f"{run.name}: {error}\nNo run was started.") from error
+
+
+def reusing_runs(runs: Sequence[SweepRun], study: StudyFolder) -> list[SweepRun]:
+    """Where a --vary was added that holds the value which an earlier run had, that run keeps its place in the grid."""
+    names = {run.name for run in runs}
+    earlier = {name: entry["varied"] for name, entry in study.entries().items() if name not in names}
+    records = {name: folder.record() for name in earlier if (folder := RunFolder(study.path / name)).exists}
+
+    def adopted(run: SweepRun) -> SweepRun:
+        for name, record in records.items() if not RunFolder(study.path / run.name).exists else ():
+            if record["seed"] == run.seed and _values(earlier[name]).items() <= _values(run.varied).items():
+                with _blaming(run):
+                    if _has_settings(record, run):
+                        return replace(run, arm=name.removesuffix(f"-seed{run.seed}"))
+        return run
+
+    return list(map(adopted, runs))
+
+
+def _values(varied: Varied) -> dict[str, str]:
+    return {setting: text for axis in varied for setting, text in axis.items()}
+
+
+def _has_settings(record: dict[str, Any], run: SweepRun) -> bool:
+    """Whether each phase of the stored run had what the arm binds, as far as that is fixed or varied."""
+    config = run.request.load()
+    varied = set(map(without_scope, _values(run.varied)))
+    markers = {setting: each for setting, each in config.markers().items() if setting not in varied}
+    new, old = (fixed_settings(settings, markers) for settings in (config.flat(), record["settings"]))
+    return all(in_phase(new, phase).items() <= in_phase(old, phase).items() for phase in record["phases"])
 
 
 def check_configs(runs: Sequence[SweepRun], study: StudyFolder) -> None:
@@ -51,6 +83,7 @@ def try_runs(runs: Sequence[SweepRun], study: StudyFolder, active: Collection[st
     finished = set()
     unused: dict[str, list[str]] = {}  # each arm that has been tried -> the bindings that nothing in it took
     cache: dict[Any, Any] = {}  # the data that has been read. Only one arm's is held at a time.
+    begun = [folder for name in study.entries() if (folder := RunFolder(study.path / name)).begun]
     by_arm = sorted((run for run in runs if run.name not in active), key=lambda run: run.arm)
     for run in tqdm(by_arm, "Checking", unit="run", leave=False, disable=None):
         folder = RunFolder(study.path / run.name)
@@ -59,7 +92,7 @@ def try_runs(runs: Sequence[SweepRun], study: StudyFolder, active: Collection[st
         if folder.begun or run.arm not in unused:
             with _blaming(run):
                 config = run.request.plan(folder.path).config
-                if _try_run(config, folder, cache):
+                if _try_run(config, folder, cache, others=[] if run.arm in unused else begun):
                     finished.add(run.name)
             unused[run.arm] = config.unused()
 
@@ -73,18 +106,20 @@ def try_runs(runs: Sequence[SweepRun], study: StudyFolder, active: Collection[st
     return finished
 
 
-def _try_run(config: Config, folder: RunFolder, cache: dict[Any, Any]) -> bool:
-    """Returns whether the run has nothing left to do."""
+def _try_run(config: Config, folder: RunFolder, cache: dict[Any, Any], others: Sequence[RunFolder]) -> bool:
+    """Returns whether the run has nothing left to do. It must have the same task as those other runs had."""
     bound = list(config.flat())  # before anything is built, this holds no defaults
     with started(config) as (settings, runtime), tempfile.TemporaryDirectory() as scratch:
         context = RunContext(RunFolder(scratch), runtime, settings.seed, config.for_workers(), cache=cache)
         context.folder.buffer = folder.buffer
         context.folder.scenarios = folder.scenarios
         initialise = None if folder.begun else settings.initialise
-        findings = preflight(config, settings, context, initialise, step_environments=not folder.begun)
+        findings = preflight(config, settings, context, initialise, step_environments=not folder.begun, is_swept=True)
+        for other in others:
+            check_code(other, settings, findings.task_code)
         if not folder.begun:
             return False
-        check_resumable(folder, config, bound, findings.fingerprints)
+        check_resumable(folder, config, settings, bound, findings)
         check_lengths(settings.phases, folder, runtime.ranks)
         done = finished_phases(settings.phases, folder, runtime.ranks)
         return not any(has_work(phase, done) for phase in settings.phases)

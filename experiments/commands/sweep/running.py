@@ -14,9 +14,10 @@ from ....data import UserError
 from ...analysis.comparison import compare
 from ...analysis.tables import table
 from ...loading.request import ConfigRequest, PathLike
+from ...runtime.files import writing
 from ...storage.folder import RunFolder
 from ...storage.study import StudyFolder
-from .checking import check_configs, try_runs
+from .checking import check_configs, reusing_runs, try_runs
 from .grid import SweepRun, grid
 from .job import TrainingJob
 from .local import LocalQueue
@@ -58,6 +59,7 @@ def run_sweep(
     runs = grid(request, vary, seeds)
     queue = SlurmQueue(study, sbatch_options(slurm), slots) if slurm else LocalQueue(study, slots or 1)
     check_configs(runs, study)
+    runs = reusing_runs(runs, study)
 
     with study.claim():
         queued = queued_runs(study)
@@ -71,11 +73,14 @@ def run_sweep(
         log.info("Runs in %s: %d finished, %d to start%s.", study.path, len(finished), len(to_start), waiting)
 
         study.update({run.name: {"varied": run.varied} for run in runs})
-        study.logs.mkdir(exist_ok=True)
-        for job in to_start.values():
-            job.status.unlink(missing_ok=True)
-        with closing(queue.run(to_start)) as states:
-            failed = _follow(states, unfinished, len(runs))
+        with writing(study.path):
+            study.logs.mkdir(exist_ok=True)
+            for job in to_start.values():
+                job.status.unlink(missing_ok=True)
+            with closing(queue.run(to_start)) as states:
+                failed = _follow(states, unfinished, len(runs))
+        if failed:
+            study.update({})  # raises if the disk is full, which a run could not have written into its log
     return Outcome([study.path / run.name for run in runs if run.name not in failed], failed)
 
 

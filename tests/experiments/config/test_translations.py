@@ -45,6 +45,7 @@ TWO_HOT = "Experiment.agent_type = @Agent\nAgent.critic_type = @NCriticsTwoHot\n
         ),
         ("FFTstepEncoder.norm = None\nFFTstepEncoder.out_norm = 'rmsnorm'", "FFTstepEncoder.norm = 'rmsnorm'"),
         ("FFTstepEncoder.out_norm = None\nFFTstepEncoder.norm = None", "FFTstepEncoder.norm = 'none'"),
+        ("amago.nets.traj_encoders.TformerTrajEncoder.pos_emb = 'rope'", "TformerTrajEncoder.position = 'rotary'"),
         ("Experiment.traj_save_len = 1e10", "Experiment.traj_save_len = None"),
         ("Experiment.traj_save_len = 1e3", "Experiment.traj_save_len = 1000"),
         ("TransformerTurnEmbedding.n_heads = 4", "MetamonTstepEncoder.n_heads = 4"),
