@@ -6,7 +6,7 @@ import click
 import torch
 
 from .acting import acting
-from .collection import collection, startup
+from .collection import collection, startup, vectorized
 from .default_config import default_config
 from .deployment import deployment
 from .gpu import gpu
@@ -20,7 +20,7 @@ from .timing import matmul, rates
 from .updates import profile, updates
 
 USUAL = (updates, acting, long_context, sliding_window, sampling, ppo)
-OTHERS = (default_config, deployment, profile, growth, collection, startup, optimizer, gpu)
+OTHERS = (default_config, deployment, profile, growth, collection, startup, vectorized, optimizer, gpu)
 PARTS = {part.__name__: part for part in (*USUAL, *OTHERS)}
 
 

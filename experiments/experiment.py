@@ -130,6 +130,7 @@ class Experiment(Settings):
             return storage
         tasks = self.task.tasks if isinstance(self.task, MultiTask) else {None: self.task}
         limits = {name: task.time_limit for name, task in tasks.items()}
+        storage = replace(storage, bundles=self.env_mode == "already_vectorized")
         return replace(storage, tasks=self.task.task_names, make_env=self._make_env, time_limits=limits)
 
     def _make_env(self, name: str | None) -> Any:

@@ -2,7 +2,8 @@
 
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,10 +19,11 @@ from ..readers.paths import visible_files
 from ..readers.reading import Reading
 from ..readers.record import Record
 from ..readers.sources import read_trajectory_file
+from ..storage import bundles
 from ..storage.disk_overflow import MemoryBudget
 from ..storage.ledger import Ledger
 from ..storage.store import Block, TrajectoryStore
-from ..storage.writer import save_trajectory, sync
+from ..storage.writer import save_trajectory, sync, write_arrays
 from ..trajectory import Trajectory
 from .sampling import Draw, WindowSampler, apportion
 from .transforms import Transform, check_transforms, open_transforms
@@ -91,8 +93,9 @@ class ReplayBuffer(BlockDataset):
             for serial, path in reading.progress(_oldest_first(folder, ledger), "file"):
                 if serial >= self._serial:
                     later.append(path)
-                elif (record := read_trajectory_file(path, reading)) and len(record.trajectory):
-                    self._hold(name, [(path, fit_to_spaces(record, storage.spaces))])
+                else:
+                    records = [each for each in read_trajectory_file(path, reading) if len(each.trajectory)]
+                    self._hold(name, [(path, fit_to_spaces(record, storage.spaces)) for record in records])
         self._set_aside = len(reading.set_aside)
         if storage.writes:
             ledger.paths = set(filter(Path.exists, ledger.paths))
@@ -104,19 +107,34 @@ class ReplayBuffer(BlockDataset):
         check_transforms(self._window_transforms, [trajectories])
 
     def _write(self, name: str, trajectories: Sequence[Trajectory]) -> Iterator[tuple[Path, Trajectory]]:
-        """Saves the trajectories one at a time, since together they may not fit in memory."""
+        """Saves the trajectories a file at a time, since together they may not fit in memory."""
         storage = self._storage
-        for trajectory in filter(len, trajectories):
-            while (path := storage.buffer / name / f"buffer-{self._serial:010d}.npz").exists() and storage.writes:
-                self._serial += 1  # the name of a file that the user put there
-            # Check and convert it as `open` will, so that a resumed run reads back exactly what this one holds.
-            trajectory = fit_to_spaces(Record.wrap(f"The trajectory collected for {path}", trajectory), storage.spaces)
-            if storage.writes:
-                self._ledger.add(path)
-                save_trajectory(path, trajectory, storage.spaces, storage.compress)
-                self._unsynced.append(path)
-            self._serial += 1
-            yield path, trajectory
+        trajectories = list(filter(len, trajectories))
+        for group in bundles.groups(trajectories, storage.spaces) if storage.bundles else [trajectories]:
+            if storage.bundles and (arrays := bundles.arrays_of(group, storage.spaces)):
+                path = self._save(name, partial(write_arrays, arrays=arrays))
+                yield from ((path, trajectory) for trajectory in group)
+                continue
+            for trajectory in group:
+                # Check and convert it as `open` will, so that a resumed run reads back exactly what this one holds.
+                where = f"The trajectory collected for {storage.buffer / name}"
+                trajectory = fit_to_spaces(Record.wrap(where, trajectory), storage.spaces)
+                yield (
+                    self._save(name, partial(save_trajectory, trajectory=trajectory, spaces=storage.spaces)),
+                    trajectory,
+                )
+
+    def _save(self, name: str, write: Callable[..., None]) -> Path:
+        """Takes the next file's name in that folder, and writes it if this process writes."""
+        storage = self._storage
+        while (path := storage.buffer / name / f"buffer-{self._serial:010d}.npz").exists() and storage.writes:
+            self._serial += 1  # the name of a file that the user put there
+        if storage.writes:
+            self._ledger.add(path)
+            write(path, compress=storage.compress)
+            self._unsynced.append(path)
+        self._serial += 1
+        return path
 
     def _hold(self, name: str, files: Iterable[tuple[Path, Trajectory]]) -> None:
         """Takes trajectories into memory, and drops the oldest in `fifo/` if it is now too full."""
@@ -132,7 +150,8 @@ class ReplayBuffer(BlockDataset):
         while len(self._held["fifo"]) > self._storage.max_size:
             path = self._held["fifo"].popleft().path
             self._steps -= self._stores["fifo"].drop_oldest()
-            if self._storage.writes and self._storage.may_delete and path in self._ledger.paths:
+            is_its_last = path != self._held["fifo"][0].path
+            if is_its_last and self._storage.writes and self._storage.may_delete and path in self._ledger.paths:
                 self._dropped.append(path)
 
     def steps(self, split: Split = "train") -> int:

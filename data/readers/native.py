@@ -20,15 +20,17 @@ def matches(names: list[str]) -> bool:
     return "ginrl" in names
 
 
+def require_version(path: Path, version: int, newest: int) -> None:
+    if version > newest:
+        raise UserError(f"{path} has format version {version}, and this ginrl reads up to {newest}. Upgrade ginrl.")
+
+
 def read(path: Path, arrays: Arrays) -> Record:
     from ..storage.metadata import VERSION, Metadata
 
     with parsing(path, *ERRORS):
         header = json.loads(arrays.load("ginrl").item())
-        if header["version"] > VERSION:
-            raise UserError(
-                f"{path} has format version {header['version']}, and this ginrl reads up to {VERSION}. Upgrade ginrl."
-            )
+        require_version(path, header["version"], VERSION)
         metadata = Metadata.model_validate(header)
         try:
             spaces = _spaces(json.dumps(metadata.spaces)) if metadata.spaces else None

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from ..errors import UserError
+from ..storage import bundles
 from . import amago, d3rlpy1, d3rlpy2, d4rl, groups, imitation, lerobot, metamon, minari, native, rllib, zarr_store
 from .ends import ROUND, EpisodeEnds
 from .hdf5 import open_hdf5
@@ -76,23 +77,23 @@ def _episodes(path: Path, reading: Reading) -> Iterator[Record]:
     return _file(path, kind or "csv", reading)
 
 
-def read_trajectory_file(path: Path, reading: Reading) -> Record | None:
-    """Reads one file of a replay buffer's folder. None for an unrelated file, or a damaged one, which is set aside."""
+def read_trajectory_file(path: Path, reading: Reading) -> list[Record]:
+    """Reads one file of a replay buffer's folder. Empty for an unrelated file, or a damaged one, which is set aside."""
     kind = _kind(path)
     if kind == "pickle" and path.suffix.lower() in SUFFIXES:
         raise pickled(path, "the file")
     if kind != "zip":
-        return None
+        return []
     try:
         with _open_zip(path) as archive:
             arrays = Arrays(path, archive, replace(reading, trusted=True))
-            record = _trajectory(path, arrays)
-        if record is None and arrays.names:
+            records = _trajectories(path, arrays)
+        if not records and arrays.names:
             raise Damaged(f"{path} is not one trajectory. Read other layouts with OfflineDataset.path (--data).")
-        return record
+        return records
     except Damaged as error:
         reading.pass_over(path, error)
-        return None
+        return []
 
 
 def fingerprint(name: str) -> str:
@@ -234,8 +235,8 @@ def _file(path: Path, kind: str, reading: Reading, may_be_unrelated: bool = Fals
         return
     with _open_zip(path) as archive:
         arrays = Arrays(path, archive, reading)
-        if record := _trajectory(path, arrays):
-            yield record
+        if records := _trajectories(path, arrays):
+            yield from records
         elif imitation.matches(arrays.names):
             yield from imitation.read(path, arrays, reading)
         elif arrays.names:
@@ -264,10 +265,12 @@ def _open_zip(path: Path) -> zipfile.ZipFile:
     return archive
 
 
-def _trajectory(path: Path, arrays: Arrays) -> Record | None:
-    """The trajectory of an `.npz` in ginrl's or AMAGO's format, or None if it is in neither."""
+def _trajectories(path: Path, arrays: Arrays) -> list[Record]:
+    """The trajectories of an `.npz` in ginrl's or AMAGO's format, or none if it is in neither."""
+    if bundles.HEADER in arrays.names:
+        return list(bundles.read(path, arrays))
     if native.matches(arrays.names):
-        return native.read(path, arrays)
+        return [native.read(path, arrays)]
     if amago.matches(arrays.names):
-        return amago.read(path, arrays)
-    return None
+        return [amago.read(path, arrays)]
+    return []

@@ -113,11 +113,13 @@ class FailureReplay(Scenarios):
         self._records_digest = zlib.crc32(to_lines(self.records).encode())
         if self.records:
             self._probabilities = self.sampler.probabilities(self.records, self.verdicts[:-1])
-        else:
-            self._warning = (
-                f"FailureSampler.fraction is {self.sampler.fraction}, but nothing will be replayed: none of the "
-                f"{len(stored)} records in {self._path} is of a training scenario ({seeds.start} to {seeds.stop - 1})."
+        elif stored:
+            raise UserError(
+                f"None of the {len(stored)} failures in {self._path} is of a training scenario ({seeds.start} to "
+                f"{seeds.stop - 1}). Train on the scenarios that were searched, or bind FailureSampler.fraction = 0."
             )
+        else:
+            self._warning = f"Nothing will be replayed, since the search recorded no failure in {self._path}."
 
     def begin_epoch(self, rng: np.random.Generator) -> None:
         if self._warning:

@@ -18,8 +18,10 @@ DRAWING_SECONDS = 3.0  # for an episode; a slow renderer, such as MuJoCo's witho
 
 def draw_without_display() -> None:
     """Lets MuJoCo draw through EGL where there is no display. It reads this choice when it is first imported."""
-    if not os.environ.get("DISPLAY") and find_library("EGL"):
-        os.environ.setdefault("MUJOCO_GL", "egl")
+    if not os.environ.get("DISPLAY"):
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame prints an error, and then draws all the same
+        if find_library("EGL"):
+            os.environ.setdefault("MUJOCO_GL", "egl")
 
 
 class Camera:

@@ -134,9 +134,11 @@ def test_replays_follow_the_fraction_and_the_risk_and_are_reported(tmp_path):
 
 
 def test_a_run_with_nothing_to_replay_says_so(tmp_path, caplog):
+    with pytest.raises(UserError, match=r"None of the 1 failures.*\(10 to 19\).*FailureSampler.fraction = 0"):
+        replay(tmp_path, [record(3000)])
     with caplog.at_level(logging.WARNING, "ginrl"):
-        scenarios = replay(tmp_path, [record(3000)])
-    assert "nothing will be replayed: none of the 1 records" in caplog.text and "(10 to 19)" in caplog.text
+        scenarios = replay(tmp_path, [])
+    assert "Nothing will be replayed" in caplog.text
     played(scenarios, 20)
     assert scenarios.metrics()["replay_fraction"] == 0
 

@@ -1,5 +1,7 @@
 """An environment that is already vectorized gives what its members would one by one."""
 
+from dataclasses import astuple
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from toy_runs import run, run_ppo, stored
 
 from ginrl.agent.learner import Decision
 from ginrl.agent.policy import RandomPolicy
-from ginrl.data import UserError
+from ginrl.data import OfflineDataset, ReplayBuffer, Sampling, Storage, UserError
 from ginrl.envs import GymTask, Scenario
 from ginrl.envs.scenarios import FixedScenarios, UniformScenarios
 from ginrl.experiments import Experiment
@@ -148,3 +150,31 @@ def test_a_budget_is_passed_by_less_than_a_step_of_each_environment(train, bindi
     assert 250 <= summary["env_steps"] < 258
     if train is run:
         assert sum(map(len, stored(tmp_path / "buffer/fifo"))) == summary["env_steps"]
+
+
+def test_the_buffer_writes_an_epoch_to_one_file_and_reads_back_what_it_held(tmp_path):
+    spaces = GymTask(Counter).spaces()
+    storage = Storage(spaces, tmp_path / "buffer", tmp_path / "scratch", max_size=30, bundles=True)
+    pieces = play(Simulator).trajectories
+    (buffer := ReplayBuffer()).open(storage)
+    for _ in range(3):
+        buffer.add(pieces)
+    state = buffer.state()
+    buffer.commit()
+    # The second file stays while any of its trajectories does.
+    files = sorted((tmp_path / "buffer/fifo").iterdir())
+    assert 15 < len(pieces) < 30 and [file.stem[-1] for file in files] == ["1", "2"]
+
+    (resumed := ReplayBuffer()).open(storage, state)
+    held, read = (each.sample(np.random.default_rng(0), 200, Sampling(9)) for each in (buffer, resumed))
+    np.testing.assert_equal([astuple(window.trajectory) for window in read], [astuple(w.trajectory) for w in held])
+    as_data = OfflineDataset(str(files[0])).trajectories()
+    np.testing.assert_equal(list(map(astuple, as_data)), list(map(astuple, pieces)))
+
+    arrays = dict(np.load(files[0]))
+    np.savez(files[0], **arrays | {"lengths": arrays["lengths"] + 1})
+    with pytest.raises(UserError, match="'lengths' do not fit"):
+        stored(files[0])
+    pieces[3].rewards[0] = np.nan
+    with pytest.raises(UserError, match="holds nan"):
+        buffer.add(pieces)
