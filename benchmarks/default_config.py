@@ -39,8 +39,8 @@ def write_d4rl(path: Path, episodes: list[Trajectory]) -> None:
         file["observations"] = np.concatenate([episode.observations["observation"][:-1] for episode in episodes])
         file["actions"] = np.concatenate([episode.actions for episode in episodes])
         file["rewards"] = np.concatenate([episode.rewards for episode in episodes])
-        file["terminals"] = np.concatenate([np.arange(len(episode)) == len(episode) - 1 for episode in episodes])
-        file["timeouts"] = np.zeros(len(file["rewards"]), bool)
+        file["timeouts"] = np.concatenate([np.arange(len(episode)) == len(episode) - 1 for episode in episodes])
+        file["terminals"] = np.zeros(len(file["rewards"]), bool)
 
 
 class FineTuning:

@@ -20,6 +20,7 @@ OBSERVATIONS = 17  # entries, as in HalfCheetah
 ACTIONS = 6
 SPACES = Spaces(Box(-np.inf, np.inf, (OBSERVATIONS,)), Box(-1, 1, (ACTIONS,)))
 TABLE_EPISODE = 200  # steps
+REAL_ENDS = {"time_limit": False}  # or episodes that all have one length would count as truncated
 FILE_EPISODE = 20
 PHASES = 2
 MB = 2**20
@@ -55,10 +56,10 @@ def resident_mb(field: str) -> float:
 def open_table(path: str, small: str) -> dict[str, float]:
     """Memory counts from after a small table of the same format, which has loaded the libraries."""
     storage = Storage(SPACES, Path(path).with_name("buffer"), Path(path).with_name("scratch"))
-    OfflineDataset(small).open(storage)
+    OfflineDataset(small, quirks=REAL_ENDS).open(storage)
     memory_before = resident_mb("VmRSS")
     started = time.process_time()
-    dataset = OfflineDataset(path)
+    dataset = OfflineDataset(path, quirks=REAL_ENDS)
     dataset.open(storage)
     seconds = time.process_time() - started
     arrays = dataset.steps() * (OBSERVATIONS + ACTIONS + 1) * 4 / MB

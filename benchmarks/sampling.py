@@ -56,8 +56,8 @@ def _write_flat(path: Path, steps: int) -> int:
         "observations": rng.standard_normal((steps, INPUTS), np.float32),
         "actions": rng.integers(9, size=steps),
         "rewards": rng.standard_normal(steps, np.float32),
-        "terminals": np.arange(1, steps + 1) % EPISODE == 0,
-        "timeouts": np.zeros(steps, bool),
+        "timeouts": np.arange(1, steps + 1) % EPISODE == 0,
+        "terminals": np.zeros(steps, bool),
     }
     with h5py.File(path, "w") as file:
         file.update(columns)
