@@ -127,7 +127,8 @@ def data_argument(data: Any) -> tuple[list[Any], list[Kept]]:
     """What stands for `--data`, or else the episodes to keep."""
     if data is None:
         return [], []
-    given = [data] if isinstance(data, str | os.PathLike | Mapping) or not isinstance(data, Iterable) else list(data)
+    is_single = isinstance(data, str | os.PathLike | Mapping) or not isinstance(data, Iterable)
+    given: list[Any] = [data] if is_single else list(data)
     if given and all(isinstance(each, str | os.PathLike) for each in given):
         return given, []
     if not given or not all(isinstance(each, Trajectory) for each in given):

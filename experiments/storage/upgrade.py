@@ -167,16 +167,24 @@ MOVED_NAMES = {
     "agent.agent.OffPolicyLearner": "agent.Agent",
     "agent.filters.pin": "agent.offpolicy.objectives.filters.bind_filter",
     "agent.offpolicy.agent.MultiTaskAgent": "agent.Agent",
+    "agent.offpolicy.heads.Heads": "agent.Heads",
     "data.archive.Archive": "data.storage.store.TrajectoryStore",
     "data.conform.conform": "data.readers.fit_to_spaces.fit_to_spaces",
+    "data.readers.Reading": "data.readers.reading.Reading",
+    **_into("data.readers.sources", "data.readers", "fingerprint read"),
     "data.spill.Spill": "data.storage.disk_overflow.MemoryBudget",
     "data.survey.Survey": "data.readers.infer_spaces.SpaceInference",
     "data.survey.Tally": "data.readers.episode_stats.EpisodeStats",
+    "data.survey.layout": "data.readers.infer_spaces.describe_layout",
     "envs.host.Host": "envs.runner.EnvRunner",
     "envs.pool.Binding": "envs.pool.WorkerBinding",
+    "experiments.arena.Arena": "experiments.training.collectors.PhaseCollectors",
     "experiments.engine.Engine": "experiments.runtime.distributed.DistributedRuntime",
+    "experiments.journal.Journal": "experiments.metrics.logger.MetricsLogger",
+    "experiments.phase.Context": "experiments.training.context.RunContext",
     "experiments.request.Request": "experiments.loading.request.ConfigRequest",
     "experiments.run.Run": "experiments.run_settings.Run",
+    "experiments.saving.Saver": "experiments.storage.scheduler.CheckpointScheduler",
     "experiments.tracking.Record": "experiments.metrics.tracking.MetricsRecord",
 }
 
@@ -373,6 +381,8 @@ def changes(upgraded: dict[str, Any]) -> list[str]:
         return []
     built = {key.rpartition("/")[2].rpartition(".")[0] for key in upgraded["settings"]}
     lines = [text for name, text in CHANGED.items() if name in built]
+    if not any(value for key, value in upgraded["settings"].items() if key.endswith(("Experiment.task", ".env_id"))):
+        lines.append("Dev and heldout are now chosen by the episodes' content, and may hold some that it trained on.")
     for phase in upgraded["phases"]:
         for setting, value in _phase_settings(upgraded, phase).items():
             row = REMOVED.get(setting)
