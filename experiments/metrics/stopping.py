@@ -1,5 +1,6 @@
 """Stop criteria: thresholds on the metrics that a phase logs."""
 
+import math
 import re
 from collections.abc import Collection, Iterable, Mapping
 
@@ -48,6 +49,12 @@ class Criteria:
         high = {name: metrics[name] for name, at in self.at_least.items() if name in metrics and metrics[name] >= at}
         low = {name: metrics[name] for name, at in self.at_most.items() if name in metrics and metrics[name] <= at}
         return high | low
+
+    def epochs_left(self, epoch: int, env_steps: float, epoch_steps: float) -> float:
+        """Until a criterion on the epochs or the environment steps is met. Infinite if there is none."""
+        steps_left = self.at_least.get("env_steps", math.inf) - env_steps
+        by_steps = math.ceil(steps_left / epoch_steps) if epoch_steps and steps_left < math.inf else math.inf
+        return max(min(self.at_least.get("epoch", math.inf) - epoch, by_steps), 1)
 
     def _unknown(self, name: str, known: list[str], others: str = "") -> UserError:
         setting = "stop" if name in self.at_least else "stop_below"

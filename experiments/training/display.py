@@ -49,16 +49,17 @@ class ProgressDisplay:
         self._has_bar = _has_screen()
         self._has_warned = False
         self._bar: tqdm | None = None
-        self.start(0)
+        self.start(0, 1)
 
-    def start(self, epochs: int) -> None:
-        """Starts the clock, with that many epochs done before."""
+    def start(self, epochs: int, total: int) -> None:
+        """Starts the clock, with that many of the phase's epochs done before."""
+        self.total = total
         self._start = self._older = self._newer = Mark(time.monotonic(), epochs)
         self._shown_at = self._start.time
 
-    def show(self, epochs: float, total: int) -> None:
+    def show(self, epochs: float) -> None:
         """Takes the epochs that are done, with the share of the current one. It may be called after every update."""
-        now = Mark(time.monotonic(), epochs)
+        now, total = Mark(time.monotonic(), epochs), self.total
         if self._newer is self._start and epochs < self._start.epochs + 1:  # an epoch's first update follows its play
             self._older = self._newer = now
         # The pace is that of the run's later half or more, so that a warm-up or a compilation is soon forgotten.

@@ -99,6 +99,7 @@ def _estimate_phase(settings: Experiment, context: RunContext) -> tuple[dict[str
     epochs = settings.epochs
     if settings.step_budget is not None:
         epochs = settings.start_collecting_at_epoch + math.ceil(settings.step_budget / epoch_steps)
+    epochs = min(epochs, settings.criteria.epochs_left(0, 0, epoch_steps))
     steps = max(epochs - settings.start_collecting_at_epoch, 0) * epoch_steps
 
     learning = 0.0

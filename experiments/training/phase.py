@@ -78,10 +78,17 @@ class Phase:
     def remaining_epochs(self) -> Iterator[int]:
         """Yields the next epoch's number until the phase is finished, and shows its progress."""
         with closing(self._display):
-            self._display.start(self.progress.epoch)
+            self._display.start(self.progress.epoch, self._expected_epochs())
             while not self.finished:
                 yield self.progress.epoch
-                self._display.show(self.progress.epoch, self.progress.epoch if self.finished else self.total_epochs)
+                self._display.total = self._expected_epochs()
+                self._display.show(self.progress.epoch)
+
+    def _expected_epochs(self) -> int:
+        """`total_epochs`, or fewer where a stop criterion ends the phase."""
+        epoch, steps = self.progress.epoch, self.progress.env_steps
+        left = self.settings.criteria.epochs_left(epoch, steps, (steps - self._steps_before) / max(epoch, 1))
+        return epoch if self.finished else int(min(self.total_epochs, epoch + left))
 
     def begin_epoch(self, epoch: int) -> np.random.Generator:
         """Seeds this epoch's random generators from the run's seed, the phase, the epoch and the rank.
@@ -138,7 +145,7 @@ class Phase:
                 self._log_updates()
             if not self.learner.on_policy:  # which makes as many updates as its rollout needs
                 share = (made + 0.5) / max(settings.updates_per_epoch, made + 1)
-                self._display.show(self.progress.epoch + share, self.total_epochs)
+                self._display.show(self.progress.epoch + share)
         self._log_updates()
 
     def _log_updates(self) -> None:

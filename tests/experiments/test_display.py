@@ -18,9 +18,10 @@ def pace(monkeypatch, caplog):
 
     def show(seconds, total, updates=1):
         shown = display.ProgressDisplay("tune", {"recent/mean_return": 12.5, "recent/mean_success": 0.25}, shows=True)
+        shown.start(0, total)
         for epoch, each in enumerate(seconds, 1):
             clock.now += each
-            shown.show(epoch / updates, total)
+            shown.show(epoch / updates)
         shown.close()
         return caplog.messages
 
@@ -49,3 +50,8 @@ def test_a_terminal_and_a_notebook_get_a_bar_in_place_of_lines(stream, tmp_path,
     last = screen.getvalue().split("\r")[-1]
     assert last.startswith("train 100%|") and "epoch 2/2, return " in last
     assert "epoch 2/2" not in (tmp_path / "log.txt").read_text()
+
+
+def test_a_stop_criterion_on_the_steps_sets_the_length(tmp_path):
+    run(tmp_path, "Experiment.epochs = 1000", "Experiment.stop = {'env_steps': 50}")
+    assert "train: 33%, epoch 1/3, " in (tmp_path / "log.txt").read_text()

@@ -38,7 +38,7 @@ def clock(monkeypatch):
     [
         (TINY, ["Experiment.train_batches_per_epoch = 20", "Agent.warmup_env_steps = 50"]),
         (TINY, ["Experiment.train_batches_per_epoch = 20", *PHASES]),
-        (TINY_PPO, ["Experiment.env_steps = 240"]),
+        (TINY_PPO, ["Experiment.epochs = 1000", "Experiment.stop = {'env_steps': 240}"]),
     ],
     ids=["warm-up", "phases", "on-policy"],
 )

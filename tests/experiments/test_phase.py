@@ -1,6 +1,7 @@
 """The loop: its schedule, its selection, and what passes from phase to phase."""
 
 import json
+import math
 import shutil
 
 import numpy as np
@@ -10,6 +11,7 @@ from toy_runs import NO_ENVIRONMENT, PHASES, column, differing, epochs_kept, rec
 
 from ginrl.data import UserError
 from ginrl.experiments import load_policy, train
+from ginrl.experiments.runtime.optim import Optim
 
 
 def judged(*scores):
@@ -209,3 +211,12 @@ def test_a_phase_that_collects_nothing_does_not_wait_for_it(tmp_path):
 def test_scores_do_not_depend_on_how_many_environments_evaluate(tmp_path):
     one, many = (run(tmp_path / str(n), f"Experiment.eval_actors = {n}")["train"] for n in (1, 7))
     assert (one["dev"], one["heldout"]) == (many["dev"], many["heldout"])
+
+
+def test_a_phase_that_skips_many_updates_stops(tmp_path, monkeypatch):
+    def every_other_is_nan(optim, losses, step=Optim.step):
+        return step(optim, (loss._replace(total=loss.total * [1, math.nan][optim.updates % 2]) for loss in losses))
+
+    monkeypatch.setattr(Optim, "step", every_other_is_nan)
+    with pytest.raises(UserError, match="40 of the 80 updates of 'train' had a loss or gradient that was NaN"):
+        run(tmp_path, "Experiment.train_batches_per_epoch = 40", "Experiment.traj_encoder_type = @IdentityTrajEncoder")
