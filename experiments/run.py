@@ -98,6 +98,7 @@ def run_phases(
             if runtime.from_first(context.asked_to_stop()):
                 log.info("The callback has ended the run. The same call goes on with it.")
                 break
+        stack.close()  # wandb's parting lines come before the findings
         for finding in findings_of(RunLog(folder)) if runtime.writes else ():
             log.info("Finding: %s", finding)
         return Result(summary, dir=str(folder.path))

@@ -1,5 +1,6 @@
 """Sets the steps that a policy took on dev beside those of the fixed data that it learns from."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ class Stretch(NamedTuple):
 
 def versus_data(outlines: Sequence[Outline], dataset: Dataset, spaces: Spaces) -> dict[str, float]:
     """The metrics under 'versus_data/'. There are none without fixed data."""
-    compares_rewards = sum(np.prod(shape) for shape in spaces.shapes.values()) <= WIDEST
+    compares_rewards = sum(map(math.prod, spaces.shapes.values())) <= WIDEST
     recorded = [] if spaces.text else list(_recorded(dataset, spaces, compares_rewards))
     played = [_played(outline, spaces) for outline in outlines if outline.actions] if recorded else []
     if not played:
