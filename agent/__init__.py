@@ -3,10 +3,12 @@
 from . import language
 from .distributions import Distribution, TanhNormal
 from .learner import Decision, Learner, Loss, Optim, Policy, Setup
-from .offpolicy.agent import Agent, MultiTaskAgent
+from .offpolicy.agent import Agent
 from .offpolicy.exploration import BilevelEpsilonGreedy, EpsilonGreedy
 from .offpolicy.heads.actors import Actor, BaseActor
+from .offpolicy.heads.choosing import Choice, Chooser
 from .offpolicy.heads.critics import BaseCritics, NCritics, NCriticsTwoHot
+from .offpolicy.heads.flow import FlowActor
 from .offpolicy.heads.heads import Heads
 from .offpolicy.heads.per_action import ScoringActor, ScoringCritics
 from .offpolicy.heads.targets import Multigammas
@@ -16,6 +18,7 @@ from .offpolicy.objectives.boltzmann import BoltzmannObjective
 from .offpolicy.objectives.cloning_weight import CloningSchedule
 from .offpolicy.objectives.filters import binary_filter, exp_filter, leaky_relu_filter
 from .offpolicy.objectives.iql import IQLObjective
+from .offpolicy.objectives.selection import SelectionObjective
 from .offpolicy.objectives.td3_bc import TD3BCObjective
 from .popart import PopArtLayer
 from .ppo import PPO
@@ -28,15 +31,17 @@ __all__ = [
     "BaseCritics",
     "BilevelEpsilonGreedy",
     "BoltzmannObjective",
+    "Choice",
+    "Chooser",
     "CloningSchedule",
     "Decision",
     "Distribution",
     "EpsilonGreedy",
+    "FlowActor",
     "Heads",
     "IQLObjective",
     "Learner",
     "Loss",
-    "MultiTaskAgent",
     "Multigammas",
     "NCritics",
     "NCriticsTwoHot",
@@ -47,6 +52,7 @@ __all__ = [
     "PopArtLayer",
     "ScoringActor",
     "ScoringCritics",
+    "SelectionObjective",
     "Setup",
     "TD3BCObjective",
     "TanhNormal",

@@ -14,6 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
+from ..data import UserError
+
 FORBIDDEN = -1e9  # the logit of an illegal action in an ExactCategorical; finite, so that 0 * log 0 is 0
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -31,6 +33,16 @@ class Distribution(ABC):
     def mode(self) -> Tensor:
         """The greedy actions (N, G, A)."""
 
+    def from_noise(self, noise: Tensor, spread: Tensor | float = 1.0) -> Tensor:
+        """K actions (N, K, A) under one discount, as a function of normal noise (N, K, A + 1). Selection needs it.
+
+        With a `spread` (K, 1) of 1 they are samples, and with 0 a mode. The last column picks a mixture's component.
+        """
+        raise UserError(
+            f"{type(self).__name__} has no `from_noise`, which SelectionObjective proposes actions with. Write one, or "
+            "add learners/actor_critic.gin after your config."
+        )
+
     def log_prob(self, actions: Tensor) -> Tensor:
         """The log-probability (N, G) of actions (N, 1 or G, A). The default cloning loss needs it."""
         raise NotImplementedError(f"{type(self).__name__} has no log_prob")
@@ -40,18 +52,26 @@ class Distribution(ABC):
         return -self.log_prob(self.sample())
 
 
-def _drawn_by(generator: Generator | None) -> dict[str, Any]:
+def drawn_by(generator: Generator | None) -> dict[str, Any]:
     """torch.compile cannot trace a `generator` argument, so it is left out when there is none."""
     return {} if generator is None else {"generator": generator}
 
 
 def _uniform(like: Tensor, generator: Generator | None) -> Tensor:
-    return torch.rand(like.shape, device=like.device, **_drawn_by(generator))
+    return torch.rand(like.shape, device=like.device, **drawn_by(generator))
 
 
 def choose(probabilities: Tensor, generator: Generator | None) -> Tensor:
     """Random scores whose argmax is a sample: each probability over an exponential variable. A 0 never wins."""
     return probabilities.detach() / -_uniform(probabilities, generator).clamp(min=1e-30).log()
+
+
+def _to_uniform(normal: Tensor) -> Tensor:
+    return (0.5 + 0.5 * torch.erf(normal / 2**0.5)).clamp(1e-7, 1 - 1e-7)
+
+
+def _to_gumbel(normal: Tensor) -> Tensor:
+    return -(-_to_uniform(normal).log()).log()
 
 
 def _straight_through(sample: Tensor, probabilities: Tensor) -> Tensor:
@@ -76,18 +96,10 @@ class _LowerBound(torch.autograd.Function):
 class Categorical(Distribution):
     """One choice for each of `sizes`. Probabilities are bounded, then illegal ones set to 0, then renormalised.
 
-    A plain clamp passes no gradient to a probability at its bound. With `soft_floor` one at the floor can rise again.
+    A probability at the floor still gets the gradient that would raise it.
     """
 
-    def __init__(
-        self,
-        logits: Tensor,
-        sizes: list[int],
-        floor: float,
-        ceiling: float,
-        illegal: Tensor | None,
-        soft_floor: bool = False,
-    ) -> None:
+    def __init__(self, logits: Tensor, sizes: list[int], floor: float, ceiling: float, illegal: Tensor | None) -> None:
         """logits: (N, G, A); illegal: (N, A)"""
         self.sizes = sizes
         masks = [None] * len(sizes) if illegal is None else _split(illegal[:, None], sizes)
@@ -97,11 +109,8 @@ class Categorical(Distribution):
                 mask = mask & ~mask.all(-1, keepdim=True)  # a mask that forbids everything is ignored
                 # Masked before the softmax too, or an illegal favourite would flatten the legal ones to the floor.
                 part = part.masked_fill(mask, -torch.inf)
-            if soft_floor and floor > 0:
-                bounded: Any = _LowerBound.apply(part.log_softmax(-1), math.log(floor))
-                part = bounded.exp()
-            else:
-                part = part.softmax(-1).clamp(floor, 1.0 if soft_floor else ceiling)
+            bounded: Any = _LowerBound.apply(part.log_softmax(-1), math.log(floor) if floor else -math.inf)
+            part = bounded.exp() if ceiling == 1 else bounded.exp().clamp(max=ceiling)
             if mask is not None:
                 part = part.masked_fill(mask, 0)
             parts.append(part / part.sum(-1, keepdim=True))
@@ -112,6 +121,9 @@ class Categorical(Distribution):
 
     def mode(self) -> Tensor:
         return _one_hot_argmax(self._p.detach(), self.sizes)
+
+    def from_noise(self, noise: Tensor, spread: Tensor | float = 1.0) -> Tensor:
+        return _one_hot_argmax(self._p.detach().log() + spread * _to_gumbel(noise[..., :-1]), self.sizes)
 
     def log_prob(self, actions: Tensor) -> Tensor:
         # Offline masks are approximate: a stored action that the mask forbids gives a finite loss and no gradient.
@@ -134,6 +146,9 @@ class Bernoulli(Distribution):
     def mode(self) -> Tensor:
         return (self.logits > 0).float()
 
+    def from_noise(self, noise: Tensor, spread: Tensor | float = 1.0) -> Tensor:
+        return (self.logits + spread * _to_uniform(noise[..., :-1]).logit() > 0).float()
+
     def log_prob(self, actions: Tensor) -> Tensor:
         return (actions * self.logits - F.softplus(self.logits)).sum(-1)
 
@@ -148,8 +163,17 @@ class TanhNormal(Distribution):
         self.loc = loc
         self.log_std = log_std
 
+    @classmethod
+    def bounded(cls, output: Tensor, low: float, high: float) -> "TanhNormal":
+        """From a network's output (..., 2A): the means, then numbers that are squashed into the log-std's range."""
+        loc, raw = output.float().chunk(2, -1)
+        return cls(loc, low + (high - low) * (raw.tanh() + 1) / 2)
+
+    def from_noise(self, noise: Tensor, spread: Tensor | float = 1.0) -> Tensor:
+        return (self.loc + self.log_std.exp() * spread * noise[..., :-1]).tanh()
+
     def _unsquashed(self, generator: Generator | None) -> Tensor:
-        noise = torch.randn(self.loc.shape, device=self.loc.device, **_drawn_by(generator))
+        noise = torch.randn(self.loc.shape, device=self.loc.device, **drawn_by(generator))
         return self.loc + self.log_std.exp() * noise
 
     def sample(self, generator: Generator | None = None) -> Tensor:
@@ -182,6 +206,14 @@ class TanhMixture(Distribution):
 
     def sample(self, generator: Generator | None = None) -> Tensor:
         return self._best(self.modes.sample(generator), choose(self.log_weights.exp(), generator))
+
+    def from_noise(self, noise: Tensor, spread: Tensor | float = 1.0) -> Tensor:
+        """Draws the component at any spread. The heaviest alone may be a pause, which a policy would never leave."""
+        edges = self.log_weights.exp().cumsum(-1)[..., :-1]
+        passed = (_to_uniform(noise[..., -1:]) > edges).sum(-1, keepdim=True)
+        chosen = (passed == torch.arange(edges.shape[-1] + 1, device=noise.device))[..., None]
+        component = TanhNormal((self.modes.loc * chosen).sum(-2), (self.modes.log_std * chosen).sum(-2))
+        return component.from_noise(noise, spread)
 
     def mode(self) -> Tensor:
         """The centre of the heaviest component."""

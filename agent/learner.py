@@ -15,6 +15,7 @@ from ..data.dataset import Split
 from ..encoders import TrajEncoder, TstepEncoder
 
 VALIDATION_BATCHES = 20  # that score a learner on held-out data
+COMPILE_FROM = 8000  # updates in a phase, from which compiling gains more time than it takes
 
 Metrics = dict[str, Tensor | float]  # tensors stay on their device until they are logged
 
@@ -46,6 +47,9 @@ class Policy(Protocol):
         ...
 
 
+Update = Callable[[Sequence[tuple[Any, int]]], Metrics]  # takes micro-batches, each with its number of steps
+
+
 class Optim(Protocol):
     updates: int
     rank: int
@@ -53,6 +57,15 @@ class Optim(Protocol):
 
     def step(self, losses: Iterable[Loss]) -> Metrics:
         """One update on the mean loss. Each loss is differentiated before the next is asked for."""
+        ...
+
+    def update(
+        self, loss: Callable[[Any], tuple[Tensor, dict[str, Tensor]]], then: Callable[[], None], compile: bool
+    ) -> Update:
+        """A function that makes one update, and calls `then`. `loss` gives a batch's mean loss and its terms.
+
+        With `compile` all of that is one graph, so the batches must have one shape.
+        """
         ...
 
     def gradient(self, losses: Iterable[Loss]) -> None:
@@ -80,6 +93,7 @@ class Setup:
     batch_size: int = 24
     batches_per_update: int = 1
     updates_per_epoch: int = 1000
+    epochs: int = 0  # about how many the phase has
     start_learning_at_epoch: int = 0
     critic_loss_weight: float = 10.0
     local_time_optimizer: bool = False
@@ -108,7 +122,7 @@ class Learner(nn.Module):
     on_policy: bool = False  # True: `fresh` holds every step of the epoch, with the open episodes' as fragments
 
     def begin_epoch(self, epoch: int, rng: np.random.Generator) -> None:
-        """All of an epoch's chance comes from `rng` and torch's seed, which a resumed run sets to the same values."""
+        """All randomness in an epoch comes from `rng` and torch's seed, which a resumed run sets to the same values."""
         raise NotImplementedError
 
     def policy(self, explore: bool, slots: int = 1, seed: int = 0) -> Policy:

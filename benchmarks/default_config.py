@@ -63,7 +63,7 @@ class FineTuning:
                 self.learner = experiment.make_learner(spaces, runtime)
                 self.optim = experiment.make_optim(self.learner, runtime)
                 experiment.data.open(experiment.storage(spaces, folder / "buffer", folder / "scratch", True, {}), None)
-        self.optim.updates = 10**6  # as late in a run: past any warm-up, and past the point where compiling starts
+        self.optim.updates = 10**6  # as late in a run, past any warm-up
         self.learner.begin_epoch(0, self._rng)
         experiment.data.begin_epoch(0)
         self._fresh = made_up_episodes(spaces, self._rng)

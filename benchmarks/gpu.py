@@ -7,7 +7,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from ginrl.encoders import FlashAttention, VanillaAttention
-from ginrl.encoders.attention import obstacle
+from ginrl.encoders.attention import unsupported_reason
 from ginrl.experiments.runtime.distributed import DistributedRuntime
 
 from .table import Rows
@@ -29,7 +29,7 @@ def gpu(repeats: int = REPEATS, size: Size = BATCH, matmul_scale: int = 8) -> Ro
         with FlopCounterMode(display=False) as counter:
             gflop_per_step = 1e-9 / works["float32"]() * counter.get_total_flops()
         for backend in ("flash_attn", "torch_varlen", "sdpa"):
-            if not obstacle(backend, half.device, torch.bfloat16, size.d_model // size.heads, False):
+            if not unsupported_reason(backend, half.device, torch.bfloat16, size.d_model // size.heads, False):
                 attention = partial(FlashAttention, backend=backend)
                 works[backend] = updating(make_agent(DISCRETE, size, data, half, attention), half)
         peak = matmul(str(half.device), torch.bfloat16, matmul_scale) if matmul_scale else matmul()

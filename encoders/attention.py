@@ -169,7 +169,9 @@ class FlashAttention(VanillaAttention):
         return attended
 
 
-def obstacle(backend: str, device: torch.device, dtype: torch.dtype, head_width: int, dropout: bool) -> str | None:
+def unsupported_reason(
+    backend: str, device: torch.device, dtype: torch.dtype, head_width: int, dropout: bool
+) -> str | None:
     """Returns the reason why a backend cannot run, or None if it can."""
     if backend == "sdpa":
         return None
@@ -199,7 +201,7 @@ def choose_backend(wanted: str, device: torch.device, dtype: torch.dtype, head_w
     candidates = ("flash_attn", "torch_varlen", "sdpa") if wanted == "auto" else (wanted,)
     reason = None
     for backend in candidates:
-        reason = obstacle(backend, device, dtype, head_width, dropout)
+        reason = unsupported_reason(backend, device, dtype, head_width, dropout)
         if reason is None:
             logging.getLogger("ginrl").info("Attention runs on %s (%s, %s).", backend, device, dtype)
             return backend

@@ -1,6 +1,7 @@
 """Layers that the encoders, actors and critics share."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from typing import Any, Literal, Self
 
@@ -163,6 +164,12 @@ class SigmaLinear(Linear):
             return _SpectralRescale.apply(self.weight, self.gamma, u, v)  # pyright: ignore
 
 
+def full_precision(like: Tensor) -> AbstractContextManager[Any]:
+    """Switches mixed precision off, if it is on."""
+    device = like.device.type
+    return torch.autocast(device, enabled=False) if torch.is_autocast_enabled(device) else nullcontext()
+
+
 class MLP(nn.Module):
     """`n_layers` hidden layers (linear, activation, dropout), then a linear output."""
 
@@ -177,6 +184,18 @@ class MLP(nn.Module):
         self.dropout = make_dropout(dropout)
 
     def forward(self, x: Tensor) -> Tensor:
+        return self.output(self.features(x))
+
+    def features(self, x: Tensor) -> Tensor:
         for layer in self.hidden:
             x = self.dropout(self.activation(layer(x)))
-        return self.output(x)
+        return x
+
+
+class HeadMLP(MLP):
+    """Its last layer is in float32 under mixed precision too, since bf16 resolves only three digits."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.features(x)
+        with full_precision(x):
+            return self.output(x.float())

@@ -119,12 +119,8 @@ class MLPTstepEncoder(TstepEncoder):
         self.layers = nn.ModuleList(initialise(Linear(d_in, d_out), init, init_gain) for d_in, d_out in pairwise(sizes))
         self.activation = make_activation(activation)
 
-    def layer_input(self, observations: dict[str, Tensor], rows: int) -> Tensor:
-        """Returns what the first layer reads: the flattened, and perhaps standardised, observations."""
-        return self.input_norm(torch.cat(self.features.flatten(observations, rows), 1))
-
     def forward(self, observations: dict[str, Tensor], rl2: Tensor) -> Tensor:
-        x = self.layer_input(observations, rl2.shape[0])
+        x = self.input_norm(torch.cat(self.features.flatten(observations, rl2.shape[0]), 1))
         activation = self.activation
         for layer in self.layers:
             x = activation(layer(x))

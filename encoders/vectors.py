@@ -7,10 +7,8 @@ from gymnasium.spaces import Box, flatdim
 from torch import Tensor, nn
 
 from ..data import Spaces
-from .moments import RunningMoments
+from .moments import Standardizer
 from .packing import Packing
-
-LARGEST_DEVIATIONS = 10.0  # an entry that hardly varied in the data may vary a lot online
 
 
 def vector_keys(spaces: Spaces, keys: Iterable[str]) -> list[str]:
@@ -18,22 +16,6 @@ def vector_keys(spaces: Spaces, keys: Iterable[str]) -> list[str]:
     leaves = {key: spaces.inputs[key] for key in sorted(keys)}
     boxes = {key: leaf for key, leaf in leaves.items() if isinstance(leaf, Box) and len(leaf.shape) <= 1}
     return [key for key in boxes if spaces.dtypes[key].kind == "f"]
-
-
-class Standardizer(RunningMoments):
-    """Standardises each column by the moments of the training batches, however small its units are."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__(width, beta=1e-4, init_nu=1.0)
-        self.t.zero_()  # so the first batch replaces the initial moments
-
-    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
-        """x: (N, width); mask: (N,), the rows that count for the moments."""
-        if self.training:
-            self.update(x, mask)
-        # The relative floor covers float32's rounding in the variance of a column that is far from 0.
-        variance = (self.nu - self.mu.square()).maximum(1e-6 * self.nu) + 1e-16
-        return ((x - self.mu) * variance.rsqrt()).clamp(-LARGEST_DEVIATIONS, LARGEST_DEVIATIONS)
 
 
 class FourierFeatures(nn.Module):

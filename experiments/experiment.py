@@ -148,6 +148,7 @@ class Experiment(Settings):
             batch_size=self.batch_size,
             batches_per_update=self.batches_per_update,
             updates_per_epoch=self.updates_per_epoch,
+            epochs=self.total_epochs(0, 0, runtime.ranks if runtime else 1),
             start_learning_at_epoch=self.start_learning_at_epoch,
             critic_loss_weight=self.critic_loss_weight,
             local_time_optimizer=self.local_time_optimizer,

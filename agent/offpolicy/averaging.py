@@ -9,32 +9,27 @@ from torch import Tensor, nn
 Module = TypeVar("Module", bound=nn.Module)
 
 
-def slow_copy(module: Module) -> Module:
-    """A copy that takes no gradient and stays in evaluation mode."""
-    return copy.deepcopy(module).requires_grad_(False).eval()
-
-
 class MovingAverages:
-    """Moves the parameters of all copies towards those of their sources, in one call."""
-
     def __init__(self) -> None:
-        self._copies: list[Tensor] = []
-        self._sources: list[Tensor] = []
-        self._rates: list[float] = []
+        self._parameters: list[tuple[list[Tensor], list[Tensor], float]] = []
+        self._modules: list[tuple[nn.Module, nn.Module]] = []
 
-    def add(self, average: nn.Module, source: nn.Module, rate: float) -> None:
-        for mine, theirs in zip(average.parameters(), source.parameters(), strict=True):
-            self._copies.append(mine)
-            self._sources.append(theirs)
-            self._rates.append(rate)
+    def follow(self, source: Module, rate: float) -> Module:
+        """A copy that takes no gradient, stays in evaluation mode, and follows `source` at that rate."""
+        average = copy.deepcopy(source).requires_grad_(False).eval()
+        self._modules.append((average, source))
+        if parameters := list(source.parameters()):
+            self._parameters.append((list(average.parameters()), list(parameters), rate))
+        return average
 
     @torch.no_grad()
     def update(self) -> None:
-        torch._foreach_lerp_(self._copies, self._sources, self._rates)  # pyright: ignore
+        for copies, sources, rate in self._parameters:
+            torch._foreach_lerp_(copies, sources, rate)  # pyright: ignore
 
-
-@torch.no_grad()
-def copy_buffers(target: nn.Module, source: nn.Module) -> None:
-    """Buffers are copied and not averaged, since running statistics are averages already."""
-    for mine, theirs in zip(target.buffers(), source.buffers(), strict=True):
-        mine.copy_(theirs)
+    @torch.no_grad()
+    def copy_buffers(self) -> None:
+        """Buffers are copied and not averaged, since running statistics are averages already."""
+        for average, source in self._modules:
+            for mine, theirs in zip(average.buffers(), source.buffers(), strict=True):
+                mine.copy_(theirs)

@@ -30,7 +30,7 @@ def action_correlation(batch: Batch[np.ndarray]) -> float:
     return float(1 - np.square(actions - previous).sum(1).mean() / (2 * variance))
 
 
-def changes_are_safe(setup: Setup) -> bool:
+def can_use_observation_deltas(setup: Setup) -> bool:
     """Looks at a sample of the dataset, which is the same on every rank, and says so if the answer is no."""
     single_steps = replace(setup.sampling, max_steps=1, fixed_shape=False)
     windows = setup.dataset.sample(np.random.default_rng(0), WINDOWS, single_steps)

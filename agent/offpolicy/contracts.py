@@ -1,7 +1,7 @@
 """Checks that an actor, critics or an objective keep their contract. Each error names the part at fault."""
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,7 +14,7 @@ from .heads.actors import BaseActor
 from .heads.critics import BaseCritics
 from .heads.heads import Heads
 from .objectives.base import Objective, Terms
-from .objectives.filters import try_filter
+from .settings import AgentSettings
 
 TRIAL_ROWS = 5
 
@@ -35,15 +35,13 @@ def build_part(setting: str, base: type[nn.Module], part_type: Any, *arguments: 
 
 @torch.no_grad()
 def try_heads(heads: Heads) -> None:
-    """Runs the actor, the critics and the filter on made-up inputs, and checks the shapes that they return."""
+    """Runs the actor and the critics on made-up inputs, and checks the shapes that they return."""
     state = heads.gammas.new_zeros(TRIAL_ROWS, heads.d_state)
-    actions = heads.gammas.new_zeros(TRIAL_ROWS, heads.setup.spaces.actions.width)
+    actions = heads.gammas.new_zeros(TRIAL_ROWS, heads.actions.width)
     # The target networks are copies in evaluation mode, so no running statistics move.
     with torch.random.fork_rng(devices=[]):
         _try_actor(heads.target_actor, state, actions, len(heads.gammas))
         _try_critics(heads, heads.target_critics, state, actions)
-        # Under every objective, or a recipe's bindings for its filter would be reported as unused.
-        try_filter(heads.fbc_filter_func)
 
 
 def _try_actor(actor: BaseActor, state: Tensor, actions: Tensor, n_gammas: int) -> None:
@@ -70,11 +68,24 @@ def _try_critics(heads: Heads, critics: BaseCritics, state: Tensor, actions: Ten
         _require_shape(name, "loss", loss, shape, "critics, rows, discounts")
 
 
+def refuse_ignored_settings(objective: Objective, heads: Heads) -> None:
+    """A setting that the objective does not read would seem to act, and do nothing."""
+    for name in objective.ignores:
+        if getattr(heads, name) != getattr(AgentSettings, name):
+            raise UserError(
+                f"Agent.{name} has no effect under {type(objective).__name__}. Remove that binding, or choose AMAGO's "
+                "objective, which reads it: put learners/actor_critic.gin after the shipped config."
+            )
+
+
 @torch.no_grad()
-def try_objective(objective: Objective, batch: Batch[Tensor], states: Tensor, heads: Heads) -> None:
-    """Runs an objective once, so that an exception in it is reported under its name."""
-    with _blaming(type(objective).__name__, f"failed on states of shape {tuple(states.shape)}"):
-        objective(batch, states, heads)
+def try_objectives(objectives: Sequence[Objective], batch: Batch[Tensor], states: Tensor, heads: Heads) -> None:
+    """Runs each objective in each kind of update, so that an exception in one is reported under its name."""
+    for trains_actor in (heads.actor_update_interval == 1, True):
+        heads.trains_actor = trains_actor
+        for objective in objectives:
+            with _blaming(type(objective).__name__, f"failed on states of shape {tuple(states.shape)}"):
+                objective(batch, states, heads)
 
 
 def add_terms(terms: Terms, objective: Objective, new_terms: Any, steps: int, n_gammas: int) -> None:

@@ -1,14 +1,26 @@
 """Keeps the agent from learning a missing reward as a zero."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from ...data import Batch, UserError
 from ...data.readers.validation import REWARD_MISSING
+
+
+def split_missing(batch: Batch[Tensor]) -> tuple[Batch[Tensor], Callable[[Tensor, float], Tensor]]:
+    """The batch with the steps that lack a reward as unknown ones, so that they count in no statistic of the critics.
+
+    The second result, `where_rewarded(term, other)`, puts `other` in those steps' place in a term (M, G).
+    """
+    if REWARD_MISSING not in batch.extras:
+        return batch, lambda term, other: term
+    missing = batch.extras[REWARD_MISSING]
+    return replace(batch, known=batch.known & ~missing), lambda term, other: torch.where(missing[:, None], other, term)
 
 
 class MissingRewards:

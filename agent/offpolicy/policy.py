@@ -1,5 +1,6 @@
 """The networks that lead from observations to an action, and the policy that acts with them."""
 
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -13,8 +14,9 @@ from ...encoders.packing import to_device
 from ...encoders.vectors import VectorFeatures
 from ..learner import Decision, Setup
 from ..policy import checked, require_finite
+from .chunks import play_chunk
 from .exploration import Explorer
-from .heads.actors import BaseActor
+from .heads.choosing import Choice, Chooser
 
 
 class PolicyNetwork(nn.Module):
@@ -24,14 +26,16 @@ class PolicyNetwork(nn.Module):
         self,
         tstep_encoder: TstepEncoder,
         traj_encoder: TrajEncoder,
-        actor: BaseActor,
-        vector_features: VectorFeatures | None = None,
+        vector_features: VectorFeatures | None,
+        chooser: Chooser,
+        chunk_length: int,
     ) -> None:
         super().__init__()
         self.tstep_encoder = tstep_encoder
         self.traj_encoder = traj_encoder
-        self.actor = actor
         self.vector_features = vector_features
+        self.chooser = chooser
+        self.chunk_length = chunk_length
 
 
 class NetworkPolicy:
@@ -40,27 +44,33 @@ class NetworkPolicy:
     def __init__(self, network: PolicyNetwork, setup: Setup, slots: int, explorer: Explorer | None = None) -> None:
         self.network = network
         self.explorer = explorer
-        self.autocast = setup.autocast
+        # On a CPU, casting a few rows costs more than it saves, and float32 acts as an exported policy does.
+        self.autocast = nullcontext if setup.device.type == "cpu" else setup.autocast
         self.generator = torch.Generator(setup.device)
         self._to_device = partial(to_device, device=setup.device)
         self._memory = network.traj_encoder.new_memory(slots)
         self._last_vectors = network.vector_features and network.vector_features.new_memory(slots)
+        self._chunks = torch.zeros(slots, network.chunk_length * setup.spaces.actions.width, device=setup.device)
 
     @torch.inference_mode()
     def act(self, slots: np.ndarray, steps: Timesteps[np.ndarray], greedy: bool) -> Decision:
-        inputs = steps.map(self._to_device)
+        inputs, index = steps.map(self._to_device), self._to_device(slots)
         if not inputs.time.is_cpu:  # saves the encoder from reading the time back
             announce_time(self._memory, int(steps.time.max()))
+        length = self.network.chunk_length
         with self.autocast():
-            state = self._state(self._to_device(slots), inputs)
-            policy = self.network.actor(state, inputs.illegal, acting=True)
-        actions = policy.mode() if greedy else policy.sample(self.generator)
-        actions = actions[:, -1].float().cpu().numpy()
-        probabilities = None if policy.probabilities is None else policy.probabilities[:, -1].cpu().numpy()
+            state = self._state(index, inputs)
+            choice = Choice(self._chunks[index])
+            if length == 1 or (steps.time % length == 0).any():
+                choice = self.network.chooser(state, inputs.illegal, inputs.time, None if greedy else self.generator)
+        actions = choice.actions
+        if length > 1:
+            actions, self._chunks[index] = play_chunk(self._chunks[index], actions, inputs.time, length)
+
+        actions = actions.cpu().numpy()
+        probabilities = None if choice.probabilities is None else choice.probabilities.cpu().numpy()
         require_finite(actions if probabilities is None else probabilities)
-        if self.explorer:
-            actions = self.explorer(slots, steps, actions)
-        return Decision(actions, probabilities)
+        return Decision(self.explorer(slots, steps, actions) if self.explorer else actions, probabilities)
 
     def _state(self, slots: Tensor, inputs: Timesteps[Tensor]) -> Tensor:
         """Advances the slots' memories by one step, and returns their states (S, D)."""

@@ -31,12 +31,3 @@ class PolicyHead(nn.Module):
         if self.kind == "multi_binary":
             return ExactBernoulli(output)
         return ExactCategorical.from_logits(output, self.sizes, illegal)
-
-    def distribution_of(self, parameters: Tensor) -> ExactDistribution:
-        """Rebuilds a distribution that this head gave from its `parameters` (N, P)."""
-        if self.kind == "continuous":
-            return Normal(*parameters.chunk(2, -1))
-        if self.kind == "multi_binary":
-            log_ones, log_zeros = parameters.chunk(2, -1)
-            return ExactBernoulli(log_ones - log_zeros)
-        return ExactCategorical(parameters, self.sizes)

@@ -1,7 +1,6 @@
 """The PPO learner."""
 
-import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -18,13 +17,22 @@ from ...data.ranges import Fraction, NonNegative, Positive, PositiveInt
 from ...encoders.layers import Init, Linear, initialise
 from ...encoders.packing import to_device
 from ..distributions import FORBIDDEN, ExactDistribution
-from ..learner import VALIDATION_BATCHES, Forecast, Learner, Loss, Metrics, Optim, Setup, set_training
+from ..learner import (
+    COMPILE_FROM,
+    VALIDATION_BATCHES,
+    Forecast,
+    Learner,
+    Loss,
+    Metrics,
+    Optim,
+    Setup,
+    Update,
+    set_training,
+)
 from ..popart import PopArtLayer
 from ..task_scales import TaskScales
-from .diagnostics import Diagnostics, PerStep, compute_together
 from .heads import PolicyHead
 from .losses import adapted_kl_weight, clipped_surrogate, gae, standardized, value_error
-from .manual import Coefficients, ManualLoss, obstacle
 from .network import ActingPolicy, Trunk
 from .rollouts import Span, Stitcher, spans_of
 from .steps import ROWS_AT_ONCE, Minibatch, Steps, Targets
@@ -55,7 +63,8 @@ class PPO(Learner):
     log_std_init: float = 0.0  # of the policy for a Box, whose actions are scaled to [-1, 1]
     head_init: Init = "orthogonal"  # how the weights of the policy and value heads are drawn
     value_init_gain: Positive = 1.0  # a factor on the value head's first weights
-    manual_gradient: Resumable[bool] = False  # compute the same loss faster, where manual.py covers the network
+    # Whether an update without memory runs as one compiled graph. With None it does in a phase that is long enough.
+    compile: Resumable[bool | None] = None
     # For a Box: the log-std with which a phase starts training, in place of the loaded one. One value, or one for each
     # of the action's entries. A clone's own noise is often too small to explore with.
     log_std_reset: float | Sequence[float] | None = None
@@ -77,7 +86,8 @@ class PPO(Learner):
         self._to_tensor = partial(to_device, device=setup.device)
         self._exploring: ActingPolicy | None = None
         self._task_scales = TaskScales(setup, self.gamma)
-        self._logged_obstacle = False
+        self._kl_weight = nn.Buffer(torch.zeros(()), persistent=False)  # the same, for a compiled graph to read
+        self._updates: dict[bool, Update] = {}  # by whether it is compiled
         self._epoch = 0
         self._rng = np.random.default_rng(0)
 
@@ -134,6 +144,7 @@ class PPO(Learner):
     def _set_training(self) -> None:
         encoders = [encoder for trunk in self._trunks() for encoder in trunk.children()]
         set_training(self.actor, self.value, *encoders)
+        self.value_norm.train(self.value.training)
 
     def _policy_and_value(
         self, inputs: Timesteps[Tensor], lengths: tuple[int, ...], picks: Tensor | None = None
@@ -164,7 +175,8 @@ class PPO(Learner):
     def pack(self, spans: Sequence[Span]) -> Steps:
         steps = Steps(spans, self.setup.spaces, self._block is not None, self.setup.device)
         if self._task_scales.active:
-            steps.scale_rewards(self._task_scales.factors([span.window for span in spans]))
+            tasks = [span.window.trajectory.task for span in spans]
+            steps.rewards = self._task_scales.scaled(steps.rewards, tasks, steps.counts + 1)
         return steps
 
     @torch.no_grad()
@@ -183,26 +195,28 @@ class PPO(Learner):
             values=self.value_norm.normalize(returns),
         )
 
-    def loss(self, batch: Minibatch, prepared: Sequence[Tensor]) -> tuple[Loss, Mapping[str, Tensor | float]]:
-        """Returns one minibatch's loss, and the mean of each of its terms. `prepared` holds the `Targets`."""
-        if batch.steps is not None:
-            prepared = [each.index_select(0, batch.steps) for each in prepared]
-        targets = Targets(*prepared)
+    def loss(self, inputs: tuple[Minibatch, Sequence[Tensor]]) -> tuple[Tensor, dict[str, Tensor]]:
+        """The mean loss of a minibatch and the rollout's `Targets`, and the mean of each of its terms."""
+        batch, prepared = inputs
+        targets = Targets(*(each if batch.steps is None else each.index_select(0, batch.steps) for each in prepared))
         policy, raw_values = self._policy_and_value(batch.inputs, batch.lengths, batch.picks)
 
         ratio = (policy.log_prob(targets.actions) - targets.log_probs).exp()
-        surrogate = clipped_surrogate(ratio, targets.advantages, self.clip)
-        error = value_error(self.value_norm(raw_values), targets.values, self.value_loss_cap)
-        total = self.value_coeff * error.sum() - surrogate.sum()
+        terms = {
+            "policy_loss": -clipped_surrogate(ratio, targets.advantages, self.clip),
+            "value_loss": value_error(self.value_norm(raw_values), targets.values, self.value_loss_cap)[:, 0],
+            "entropy": policy.entropy(),
+            "kl": policy.kl_from(targets.old_policy),
+            "ratio_error": (ratio.detach() - 1).abs(),
+        }
+        terms["clip_fraction"] = (terms["ratio_error"] > self.clip).float()
+        total = terms["policy_loss"] + self.value_coeff * terms["value_loss"]
         if self.entropy_coeff:
-            total = total - self.entropy_coeff * policy.entropy().sum()
-        if self.kl_weight:
-            total = total + self.kl_weight * policy.kl_from(targets.old_policy).sum()
-
-        per_step = PerStep(
-            surrogate.detach(), error.detach(), ratio.detach(), policy.parameters.detach(), targets.old_policy
-        )
-        return Loss(total, ratio.shape[0]), Diagnostics(per_step, self.actor.distribution_of, self.clip)
+            total = total - self.entropy_coeff * terms["entropy"]
+        if self.kl_coeff:
+            total = total + self._kl_weight * terms["kl"]
+        means = torch.stack([term.detach() for term in terms.values()]).mean(1)
+        return total.mean(), dict(zip(terms, means.unbind(), strict=True))
 
     def _learn_from_rollout(self, steps: Steps, optim: Optim) -> Iterator[Metrics]:
         # Eval mode turns dropout off and holds the normalisers, so the first minibatch meets the policy that acted.
@@ -211,7 +225,7 @@ class PPO(Learner):
             if isinstance(part, nn.RNNBase):
                 part.train()  # cuDNN has a backward pass in training mode only
         targets = self.prepare(steps)
-        manual = self._manual_loss(steps, targets) if self.manual_gradient else None
+        self._kl_weight.fill_(self.kl_weight)
 
         # The ranks divide each minibatch among them, so all shuffle with the first rank's seed.
         seed = torch.tensor(self._rng.integers(2**62) * (optim.rank == 0), device=self.setup.device)
@@ -222,7 +236,7 @@ class PPO(Learner):
         for _ in range(self.epochs):
             groups = self._shuffled_groups(steps, rng)
             shares = [units[optim.rank :: optim.ranks] for units in groups]
-            all_metrics = self._one_pass(steps, shares, targets, manual, optim)
+            all_metrics = self._one_pass(steps, shares, targets, optim)
             for units, share, metrics in zip(groups, shares, all_metrics, strict=True):
                 fraction = 1.0 if optim.ranks == 1 else steps.unit_sizes[share].sum() / steps.unit_sizes[units].sum()
                 kl_sum += fraction * float(metrics.get("kl", 0.0))
@@ -240,32 +254,19 @@ class PPO(Learner):
         groups = steps.runs(self.minibatch_size)
         return [groups[index] for index in rng.permutation(len(groups))]
 
-    def _manual_loss(self, steps: Steps, targets: Targets) -> ManualLoss | None:
-        """Returns the faster form of `loss` for this rollout. If there is none, it logs why, once."""
-        with self.setup.autocast():
-            reason = obstacle(self._trunks(), self.actor) if type(self).loss is PPO.loss else "a subclass has its own"
-        if reason is None:
-            weights = Coefficients(self.clip, self.value_coeff, self.value_loss_cap, self.entropy_coeff, self.kl_weight)
-            return ManualLoss(self._trunks(), self.actor, self.value, self.value_norm, steps, targets, weights)
-        if not self._logged_obstacle:
-            logging.getLogger("ginrl").info("PPO.manual_gradient does not cover this loss (%s). Autograd runs.", reason)
-            self._logged_obstacle = True
-        return None
-
-    def _one_pass(
-        self, steps: Steps, shares: list[np.ndarray], targets: Targets, manual: ManualLoss | None, optim: Optim
-    ) -> list[Metrics]:
-        """Takes one update on this rank's share of each minibatch, and returns each update's metrics."""
+    def _one_pass(self, steps: Steps, shares: list[np.ndarray], targets: Targets, optim: Optim) -> Iterator[Metrics]:
+        """Takes one update on this rank's share of each minibatch. An empty share still joins the other ranks'."""
+        planned = self.setup.epochs * self.epochs * len(shares)
+        wanted = planned >= COMPILE_FROM if self.compile is None else self.compile
+        # A graph has one shape, which all ranks must agree on.
+        even = self.minibatch_size % optim.ranks == 0 and len(steps.rows) % self.minibatch_size == 0
+        compile = wanted and even and self._block is None
+        if compile not in self._updates:
+            self._updates[compile] = optim.update(self.loss, lambda: None, compile)
         minibatches = steps.minibatches([share for share in shares if len(share)], targets)
-        results: list[tuple[Mapping[str, Tensor | float], Metrics]] = []
         for share in shares:
-            if len(share):
-                loss, terms = manual(share) if manual else self.loss(*next(minibatches))
-                results.append((terms, optim.step([loss])))
-            else:  # a rank with an empty share still takes part in the other ranks' update
-                results.append(({}, optim.step([])))
-        compute_together(terms for terms, _ in results)
-        return [{**terms, **stepped, "kl_weight": self.kl_weight} for terms, stepped in results]
+            batches = [(next(minibatches), int(steps.unit_sizes[share].sum()))] if len(share) else []
+            yield self._updates[compile](batches) | {"kl_weight": self.kl_weight}
 
     @torch.no_grad()
     def _update_running_statistics(self, steps: Steps) -> None:
@@ -313,7 +314,7 @@ class PPO(Learner):
         rewarded = None  # the steps that the value learns from, if not all
         if not all(window.trajectory.has_rewards for window in windows):
             rewarded = self._to_tensor(np.repeat([t.has_rewards for t, *_ in windows], [b - a for _, a, b in windows]))
-        if self.value.training:
+        if self.value_norm.training:
             self.value_norm.update(returns, rewarded)
         errors = value_error(self.value_norm(raw_values[rows]), self.value_norm.normalize(returns), self.value_loss_cap)
 
@@ -349,7 +350,8 @@ class PPO(Learner):
         total_count = 0
         for _ in range(VALIDATION_BATCHES):
             metrics: Metrics = {}
-            count = self._cloning_loss(self._sample(rng, split), metrics).count
+            with self.value_norm.scoring():
+                count = self._cloning_loss(self._sample(rng, split), metrics).count
             total_count += count
             for name, mean in metrics.items():
                 sums[name] = sums.get(name, 0.0) + float(mean) * count

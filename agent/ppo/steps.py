@@ -49,9 +49,9 @@ class Steps:
 
         # For each window:
         self.lengths = np.array(batch.lengths)  # its rows
-        self._counts = np.array([span.window.stop - span.first for span in spans])  # its steps to learn from
+        self.counts = np.array([span.window.stop - span.first for span in spans])  # its steps to learn from
         self._first_rows = _starts(self.lengths)
-        self._first_steps = _starts(self._counts)
+        self._first_steps = _starts(self.counts)
 
         # For each of the M steps:
         is_new = np.concatenate([np.arange(span.window.start, span.window.stop) >= span.first for span in spans])
@@ -61,9 +61,9 @@ class Steps:
         self.terminated = batch.terminated[is_new]
         self.known = batch.known[is_new]  # False where the data lack the action
         self.last = np.zeros(len(self.rows), bool)  # True where an episode or a fragment ends
-        self.last[np.cumsum(self._counts)[[span.last for span in spans]] - 1] = True
+        self.last[np.cumsum(self.counts)[[span.last for span in spans]] - 1] = True
 
-        self.unit_sizes = self._counts if remembers else np.ones(len(self.rows), np.int64)  # in steps
+        self.unit_sizes = self.counts if remembers else np.ones(len(self.rows), np.int64)  # in steps
         positions = _ranges(np.zeros_like(self.lengths), self.lengths)  # from each window's start, as in acting
         inputs = Timesteps(batch.observations, batch.rl2, positions, batch.illegal)
         self.inputs: Timesteps[Tensor] = inputs.map(self._convert)
@@ -71,10 +71,6 @@ class Steps:
     def extra(self, name: str) -> np.ndarray:
         """Returns what the policy stored under `name` with each step, (M, ...)."""
         return np.concatenate([window.trajectory.extras[name][first : window.stop] for window, first, _ in self._spans])
-
-    def scale_rewards(self, factors: np.ndarray) -> None:
-        """Multiplies each window's rewards by its factor."""
-        self.rewards = self.rewards * np.repeat(factors, self._counts)
 
     def groups(self, size: int, rng: np.random.Generator | None = None) -> list[np.ndarray]:
         """Divides all units, shuffled if there is an `rng`, into nearly equal groups of about `size` steps at most."""
@@ -104,7 +100,7 @@ class Steps:
         if not self._remembers:
             return Minibatch(self.take(self.rows[units]), (1,) * len(units), None, self._convert(units))
         lengths = self.lengths[units] - 1  # a window's last row is only the observation after its last step
-        counts = self._counts[units]
+        counts = self.counts[units]
         inputs = self.take(_ranges(self._first_rows[units], lengths))
         picks = self._convert(_ranges(np.cumsum(lengths) - counts, counts))
         steps = self._convert(_ranges(self._first_steps[units], counts))

@@ -178,8 +178,7 @@ def driving_study(arm: str) -> Figure:
     return Figure(words, metric="mean_ses", seeds=(0,), needs="driving-study-base")
 
 
-QUICKSTART_ONLINE = ["models/small.gin", "learners/short_budget.gin", "learners/finetune.gin"]
-QUICKSTART_ONLINE += ["tasks/cartpole_no_velocity.gin", *flags("Run.phases = ['finetune']", "Experiment.epochs = 20")]
+QUICKSTART_ONLINE = ["online", QUICKSTART_TASK, *flags("Experiment.env_steps = 15000")]
 
 OTHER_CHECKS = {
     **{f"pendulum-scale-{scale}": scaled_pendulum(scale) for scale in (0.001, 1, 1000)},

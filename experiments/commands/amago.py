@@ -3,6 +3,7 @@
 import logging
 import pickle
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from ...agent import Learner
 from ...data import UserError
+from ...encoders.moments import from_mean_square
 from ..experiment import Experiment
 from ..loading.request import ConfigRequest, PathLike
 from ..metrics.tracking import JsonLines
@@ -65,9 +67,14 @@ def translate(theirs: dict[str, Tensor], ours: dict[str, Tensor]) -> dict[str, T
     renamed = _renamed(theirs)
     weights = {name: _in_our_layout(name, renamed, ours) for name in renamed}
     # With `normalize_inputs = False` AMAGO still stores the normaliser, and its weights do not show that it was off.
-    if idle := [name for name in weights if ".input_norm." in name and name not in ours]:
+    if idle := [name for name in weights if ".input_norm." in name and f"{name.rpartition('.')[0]}.mu" not in ours]:
         log.warning("The stored input normaliser is left out, as is right for normalize_inputs = False alone.")
         weights = {name: value for name, value in weights.items() if name not in idle}
+    for name in [name for name in weights if name.endswith(".nu")]:
+        layer = name.removesuffix("nu")
+        mu, nu = weights[f"{layer}mu"], weights.pop(name)
+        moments = from_mean_square(mu, nu) if layer.endswith("input_norm.") else {"variance": nu - mu.square()}
+        weights |= {layer + key: value for key, value in moments.items()}
     # Without head scaling AMAGO still stores the scales, as ones.
     return {k: v for k, v in weights.items() if k in ours or not (k.endswith(".head_scale") and (v == 1).all())}
 
@@ -93,8 +100,8 @@ def _in_our_layout(name: str, weights: dict[str, Tensor], ours: dict[str, Tensor
             return value.unflatten(0, (3, -1, head_scale.numel())).transpose(1, 2).flatten(0, 2)
     elif name.endswith(".t"):  # a normaliser's step count
         return value.flatten()[0].long()
-    elif name in ours and value.squeeze().shape == ours[name].squeeze().shape:
-        return value.reshape(ours[name].shape)
+    elif (own := ours.get(re.sub(r"\.nu$", ".mu", name))) is not None and value.squeeze().shape == own.squeeze().shape:
+        return value.reshape(own.shape)
     return value
 
 
@@ -109,6 +116,7 @@ def import_policy(policy: Path, request: ConfigRequest, path: PathLike) -> dict[
             raise UserError("Weights with pos_emb = 'rope' are not imported: AMAGO may pair other features than ginrl.")
         load_weights(learner, translate(theirs, learner.state_dict()), str(policy))
 
+    request = replace(request, configs=["learners/amago_defaults.gin", *request.configs])
     with opened(request, path, initialise) as (run, context), gin.config_scope([run.phases[0]]):
         context.trackers.append(JsonLines(context.folder.metrics))
         experiment = Experiment(epochs=0, env_steps=None, score_heldout=False)

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from ..storage import upgrade
-from . import gin_state
+from . import gin_state, shipped_parts
 from .absent import is_absent, without_absent
 from .annotations import problem
 from .files import find_config, read_binding, read_config
@@ -35,7 +35,7 @@ def load(
     With `only_acting`, the modules of the environment and the data may be absent. Gin's own bindings do not change.
     """
     paths = [find_config(config) for config in configs]
-    layers = [*map(read_config, paths), *map(read_binding, bindings)]
+    layers = shipped_parts.fit_to_run([*map(read_config, paths), *map(read_binding, bindings)])
 
     imports = [Import(module, Place(f"import {module}")) for module in modules]
     imports += upgrade.imports([statement for layer in layers for statement in layer])

@@ -55,6 +55,8 @@ _SET_BY_THE_AGENT = Rule()  # AMAGO's agent passes its own `num_critics`, so suc
 
 RULES = {
     "Agent.pass_obs_keys_to_actor": _ALWAYS_MASKS,
+    "Agent.critic_loss_weight": moved("Experiment.critic_loss_weight"),
+    "InputNorm.init_nu": Rule(),  # the first batch replaces it
     "Actor.mask_illegal_actions": only(True, lacks="actor that ignores the action mask"),
     "Discrete.clip_prob_low": moved("Actor.prob_floor"),
     "Discrete.clip_prob_high": moved("Actor.prob_ceiling"),

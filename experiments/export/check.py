@@ -8,6 +8,7 @@ import numpy as np
 from tqdm import tqdm
 
 from ...agent.learner import Decision, Learner
+from ...agent.offpolicy.heads.choosing import Choice
 from ...data import Spaces, Timesteps, UserError
 from ...data.actions import ActionCodec
 from .conversion import PROBES, open_session
@@ -15,6 +16,7 @@ from .inputs import ObservationInputs
 from .step import Networks
 
 TOLERANCE = 1e-3  # of a probability, of an action scaled to [-1, 1], and of a network's output relative to its largest
+TIE = 1e-5  # between two raw values of the critics
 SHORT_STEPS = 40  # that several episodes are played at once
 SHORT_ROWS = 4
 ENDING_CHANCE = 0.1  # that one of those ends at a step
@@ -52,11 +54,12 @@ class Check:
         state = np.zeros((rows, self._session.get_inputs()[-1].shape[1]), np.float32)
         time = np.zeros(rows, np.int64)
         taken = np.zeros((rows, codec.width), np.float32)
-        expected: list[Any] = [None, None]  # the policy's own values of PROBES at the last step
+        tied = np.zeros(rows, bool)  # whether rounding may have chosen the chunk that each row is playing
+        seen: dict[str, Any] = {}  # what the policy's parts took and gave in this step
 
         with ExitStack() as hooks:
-            hooks.enter_context(networks.tstep_encoder.register_forward_hook(lambda _, __, x: _set(expected, 0, x)))
-            hooks.enter_context(networks.actor.register_forward_pre_hook(lambda _, x: _set(expected, 1, x[0])))
+            hooks.enter_context(networks.tstep_encoder.register_forward_hook(lambda _, __, x: seen.update(x=x.clone())))
+            hooks.enter_context(networks.actor.register_forward_hook(lambda _, x, y: seen.update(state=x[0], choice=y)))
             for _ in tqdm(range(steps), "Checking", unit="step", disable=None, leave=False, delay=2):
                 observations = self._inputs.random(self._rng, rows)
                 reward = self._rng.standard_normal(rows, np.float32)
@@ -66,7 +69,9 @@ class Check:
 
                 rl2 = np.column_stack([reward, taken]) * (time > 0)[:, None]
                 decision = policy.act(np.arange(rows), Timesteps.of(self._flatten(observations), rl2, time), True)
-                agreements = [*map(_close, probes, expected), same_actions(codec, actions, decision)]
+                expected = [seen.pop("x").numpy(), np.asarray(seen.pop("state", probes[1]))]  # no state within a chunk
+                tied = np.where(time % networks.chunk_length == 0, _is_tie(seen["choice"]), tied)
+                agreements = [*map(_close, probes, expected), tied | same_actions(codec, actions, decision)]
                 for stage, agrees in enumerate(agreements):
                     if not agrees.all():
                         raise UserError(
@@ -86,8 +91,13 @@ class Check:
         return {key: np.stack([row[key] for row in rows]) for key in rows[0]}
 
 
-def _set(values: list[Any], index: int, tensor: Any) -> None:
-    values[index] = tensor.numpy().copy()
+def _is_tie(choice: Any) -> np.ndarray | bool:
+    """(B,): whether the critics chose between two candidates that differ only by rounding."""
+    if not isinstance(choice, Choice) or choice.values is None:
+        return False
+    gaps = np.diff(np.sort(choice.values.numpy()))
+    deciding = gaps[:, -1:] if choice.probabilities is None else gaps  # a choice's chances follow from every rank
+    return ((deciding > 0) & (deciding < TIE)).sum(1) > 0
 
 
 def _close(found: np.ndarray, expected: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...agent.learner import Learner, Policy
+from ...agent.offpolicy.chunks import play_chunk
 from ...agent.offpolicy.policy import NetworkPolicy
 from ...agent.ppo.context import step_in_blocks
 from ...agent.ppo.network import ActingPolicy
@@ -32,8 +33,9 @@ class Networks:
 
     tstep_encoder: TstepEncoder
     traj_encoder: TrajEncoder
-    actor: nn.Module
+    actor: nn.Module  # the agent's `Chooser`, or PPO's policy head
     vector_features: VectorFeatures | None = None
+    chunk_length: int = 1
     is_ppo: bool = False
     block: int | None = None  # the length of the blocks in which PPO remembers; None if it has no memory
 
@@ -41,7 +43,8 @@ class Networks:
     def of(cls, learner: Learner, policy: Policy) -> "Networks":
         if isinstance(policy, NetworkPolicy):
             network = policy.network
-            return cls(network.tstep_encoder, network.traj_encoder, network.actor, network.vector_features)
+            encoders = (network.tstep_encoder, network.traj_encoder)
+            return cls(*encoders, network.chooser, network.vector_features, network.chunk_length)
         if isinstance(policy, ActingPolicy):
             block = policy.contexts.block if policy.contexts else None
             return cls(policy.trunk.tstep_encoder, policy.trunk.traj_encoder, policy.head, is_ppo=True, block=block)
@@ -52,7 +55,7 @@ class Networks:
 
     def name(self, stage: int) -> str:
         """Names the part that computes one of STAGES, for a message."""
-        part = (self.tstep_encoder, self.traj_encoder, self.actor)[stage]
+        part = (self.tstep_encoder, self.traj_encoder, getattr(self.actor, "actor", self.actor))[stage]
         return f"{STAGES[stage]} {type(part).__name__}"
 
 
@@ -60,7 +63,7 @@ class PolicyStep(nn.Module):
     """The greedy policy's step for B episodes.
 
     A row of the state is the step's index (two columns), the previous action (A), the previous vector observations if
-    the actor sees their changes, and the trajectory encoder's memory. PPO has two of those memories.
+    the actor sees their changes, the trajectory encoder's memory (PPO has two), and any chunk that is being played.
     """
 
     def __init__(self, networks: Networks, spaces: Spaces, last_stage: int = len(STAGES) - 1) -> None:
@@ -71,6 +74,7 @@ class PolicyStep(nn.Module):
         self.traj_encoder = networks.traj_encoder
         self.actor = networks.actor
         self.vector_features = networks.vector_features
+        self.chunk_length = networks.chunk_length
         self.is_ppo = networks.is_ppo
         self.block = networks.block
         self.last_stage = last_stage
@@ -85,6 +89,8 @@ class PolicyStep(nn.Module):
         if self.vector_features is not None and self.sees_changes:
             self.widths.append(self.vector_features.width)
         self.widths += [2 * width if self.block else width for width in self.memory.widths]
+        if self.chunk_length > 1:
+            self.widths.append(self.chunk_length * spaces.actions.width)
 
     def forward(self, observations: list[Tensor], reward: Tensor, state: Tensor) -> tuple[Tensor, ...]:
         """Returns the timestep encoder's output, the actor's input, the action and the next state.
@@ -100,6 +106,7 @@ class PolicyStep(nn.Module):
         if self.last_stage == 0:
             return (embedding,)
 
+        playing = memory.pop() if self.chunk_length > 1 else None
         previous_vectors = memory.pop(0) if self.sees_changes else None
         features, memory = self._remember(embedding, time, memory)
         if self.vector_features is not None:
@@ -113,7 +120,10 @@ class PolicyStep(nn.Module):
         if self.is_ppo:
             encoded = self.actor(features, steps.illegal).mode()
         else:
-            encoded = self.actor(features, steps.illegal, acting=True).mode()[:, -1]
+            encoded = self.actor(features, steps.illegal, time).actions
+        if playing is not None:
+            encoded, playing = play_chunk(playing, encoded, time, self.chunk_length)
+            memory = [*memory, playing]
         action, taken = self.decoder(encoded.float())
         next_time = time[:, None] + 1
         next_digits = [next_time.fmod(TIME_BASE).float(), next_time.div(TIME_BASE, rounding_mode="floor").float()]

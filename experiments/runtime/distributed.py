@@ -5,6 +5,7 @@ import os
 import platform
 from contextlib import nullcontext
 from datetime import timedelta
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -64,7 +65,9 @@ class DistributedRuntime:
             raise UserError("Several processes were launched, but there is no GPU. Set ACCELERATE_USE_CPU=true.")
         if self.device.type == "cpu":
             _keep_freed_memory()
-        self.autocast: Any = nullcontext if mixed_precision == "no" else self._accelerator.autocast
+        # torch's own, since a compiled graph cannot hold accelerate's.
+        half = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(mixed_precision)
+        self.autocast: Any = partial(torch.autocast, self.device.type, half) if half else nullcontext
         self.scaler: Any = self._accelerator.scaler  # torch's GradScaler for fp16, and otherwise None
 
     @property
@@ -76,8 +79,8 @@ class DistributedRuntime:
         """The sum of a tensor over all ranks."""
         if self.ranks == 1:
             return local
-        total = self._accelerator.reduce(local, "sum")
-        assert isinstance(total, Tensor)
+        total = local.clone()
+        torch.distributed.all_reduce(total)  # which, unlike accelerate's wrapper, can be compiled
         return total
 
     def gather(self, items: list[Any]) -> list[Any]:

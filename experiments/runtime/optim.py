@@ -1,20 +1,25 @@
 """The Optim seam: AdamW with warm-up, clipping, mixed precision and a mean over ranks."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ...agent.learner import Loss, Metrics
+from ...agent.learner import Loss, Metrics, Update
 from ...data import UserError
 from ...encoders.moments import RunningMoments
+from .compiling import Compiled
 from .distributed import DistributedRuntime
 
 MAX_SKIPS_IN_A_ROW = 25  # more than fp16's loss scale needs to settle
 ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
+BETAS = (0.9, 0.999)
+EPSILON = 1e-8
 
 Group = dict[str, nn.Parameter]  # by name
+MeanLoss = Callable[[Any], tuple[Tensor, dict[str, Tensor]]]  # a batch's mean loss, and its terms
 
 
 class Optim:
@@ -110,58 +115,87 @@ class Optim:
 
     def step(self, losses: Iterable[Loss]) -> Metrics:
         self.gradient(losses)
+        rate = self._next_rate()
+        gradients = {name: p.grad for name, p in self.parameters.items() if p.grad is not None}
+        return self._descend(gradients, self._loss, rate) | {"learning_rate": rate}
+
+    def update(self, loss: MeanLoss, then: Callable[[], None], compile: bool) -> Update:
+        """Micro-batches and fp16's loss scale are left to the eager update."""
+
+        def eager(batches: Sequence[tuple[Any, int]]) -> Metrics:
+            means: Metrics = {}
+
+            def summed(batch: Any, count: int) -> Loss:
+                mean, terms = loss(batch)
+                for name, term in terms.items():
+                    means[name] = term if len(batches) == 1 else means.get(name, 0.0) + term / len(batches)
+                return Loss(mean * count, count)
+
+            stepped = self.step(summed(*each) for each in batches)
+            then()
+            return means | stepped
+
+        def whole(batch: Any) -> tuple[list[str], Tensor]:
+            mean, terms = loss(batch)
+            found = torch.autograd.grad(mean, parameters, allow_unused=True) if mean.requires_grad else ()
+            gradients = {name: gradient for name, gradient in zip(names, found, strict=False) if gradient is not None}
+            mean = mean.detach()
+            if self.ranks > 1:
+                mean, *parts = self._weighted_mean([mean, *gradients.values()], count)
+                gradients = dict(zip(gradients, parts, strict=True))
+            terms = terms | self._descend(gradients, mean, rate)
+            then()
+            return list(terms), torch.stack(list(terms.values()))
+
+        def compiled(batches: Sequence[tuple[Any, int]]) -> Metrics:
+            if len(batches) != 1 or not graph.is_compiled:
+                return eager(batches)
+            rate.fill_(learning_rate := self._next_rate())
+            count.fill_(batches[0][1])
+            names, values = graph(batches[0][0])
+            # On a GPU, the graph's next replay overwrites its outputs.
+            values = values.tolist() if values.is_cpu else values.clone().unbind()
+            return dict(zip(names, values, strict=True)) | {"learning_rate": learning_rate}
+
+        if not compile or self.runtime.scaler:
+            return eager
+        names, parameters = list(self.parameters), list(self.parameters.values())
+        rate, count = torch.zeros_like(self._one), torch.zeros_like(self._one)  # tensors, since they change
+        for name in names:
+            self._adam_state(name)
+        graph = Compiled(whole, self.runtime.device)
+        return compiled
+
+    def _weighted_mean(self, tensors: list[Tensor], count: Tensor) -> list[Tensor]:
+        """Each tensor's mean over the ranks, which count by their steps."""
+        flat = self.sum(torch.cat([*(each.flatten() for each in tensors), self._one[None]]) * count)
+        parts = (flat[:-1] / flat[-1].clamp(min=1)).split([each.numel() for each in tensors])
+        return [part.view_as(each) for part, each in zip(parts, tensors, strict=True)]
+
+    def _next_rate(self) -> float:
+        """Counts an update, and returns its learning rate."""
         self.updates += 1
-        warmup = min(1.0, self.updates / max(self.warmup_updates, 1))
-        rate = self.decay * self.learning_rate * warmup
+        return self.decay * self.learning_rate * min(1.0, self.updates / max(self.warmup_updates, 1))
 
-        gradients = self._gradients()
-        norms = torch._foreach_norm(gradients) if gradients else [self._loss * 0]  # pyright: ignore
-        norm = torch.linalg.vector_norm(torch.stack(norms))
+    def _adam_state(self, name: str) -> list[Tensor]:
+        if name not in self._adam:
+            parameter = self.parameters[name]
+            self._adam[name] = [torch.zeros_like(self._one), torch.zeros_like(parameter), torch.zeros_like(parameter)]
+        return self._adam[name]
+
+    @torch.no_grad()
+    def _descend(self, gradients: dict[str, Tensor], loss: Tensor, rate: Tensor | float) -> dict[str, Tensor]:
+        """Clips the gradients, and steps the parameters that have one."""
+        norm = _total_norm(list(gradients.values())) if gradients else loss * 0
         divisor = (norm / self.grad_clip).clamp(min=1) if self.grad_clip else None
-        checked = norm + self._loss
-        skip = (checked - checked).isnan().float()  # 1 unless it is finite, in half the calls of `isfinite`
+        skip = (~(norm + loss).isfinite()).float()
         for (factor, _), group in self._groups.items():
-            self._adamw(group, rate * factor, divisor, skip)
-
-        self._skipped += skip
-        self._streak = (self._streak + self._one) * skip
-        return {"loss": self._loss, "grad_norm": norm, "learning_rate": rate}
-
-    def _adamw(self, group: Group, rate: float, divisor: Tensor | None, skip: Tensor) -> None:
-        """Steps the parameters that have a gradient. The kernel divides that by `divisor`, and does nothing if `skip`.
-
-        This calls the fused kernel and keeps its state here, because the checks that torch.optim.AdamW makes around
-        that kernel take longer than a small network's step (see `python -m benchmarks optimizer`).
-        """
-        rows = []
-        for name, parameter in group.items():
-            if (gradient := parameter.grad) is None:
-                continue
-            if name not in self._adam:
-                self._adam[name] = [torch.zeros_like(skip), torch.zeros_like(parameter), torch.zeros_like(parameter)]
-            rows.append((parameter, gradient, *self._adam[name]))
-        if not rows:
-            return
-        parameters, gradients, steps, means, squares = map(list, zip(*rows, strict=True))
-        torch._foreach_add_(steps, [self._one] * len(steps))  # pyright: ignore
-        torch._fused_adamw_(  # pyright: ignore
-            parameters,
-            gradients,
-            means,
-            squares,
-            [],
-            steps,
-            lr=rate,
-            beta1=0.9,
-            beta2=0.999,
-            weight_decay=self.weight_decay,
-            eps=1e-8,
-            amsgrad=False,
-            maximize=False,
-            grad_scale=divisor,
-            found_inf=skip,
-        )
-        torch._foreach_sub_(steps, [skip] * len(steps))  # pyright: ignore
+            rows = [(p, gradients[name], *self._adam_state(name)) for name, p in group.items() if name in gradients]
+            if rows:
+                _adamw(rows, rate * factor, self.weight_decay, divisor, skip)
+        self._skipped.add_(skip)
+        self._streak.add_(self._one).mul_(skip)
+        return {"loss": loss, "grad_norm": norm}
 
     def reset_time(self) -> None:
         for step, *_ in self._adam.values():
@@ -198,6 +232,51 @@ class Optim:
         for name, parameter in self.parameters.items():
             if f"{name}/step" in state:
                 self._adam[name] = [state[f"{name}/{key}"].to(parameter.device, copy=True) for key in ADAM_STATE]
+
+
+def _total_norm(tensors: list[Tensor]) -> Tensor:
+    if torch.compiler.is_compiling():  # in a form that fuses with what made the tensors
+        return torch.stack([each.square().sum() for each in tensors]).sum().sqrt()
+    return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(tensors)))  # pyright: ignore
+
+
+def _adamw(rows: list[Any], rate: Any, weight_decay: float, divisor: Tensor | None, skip: Tensor) -> None:
+    """Each row is a parameter, its gradient and its ADAM_STATE. Gradients are divided by `divisor`, and nothing changes
+    if `skip` is 1.
+
+    Eagerly this calls the fused kernel, because the checks that torch.optim.AdamW makes around it take longer than a
+    small network's step. The compiler cannot see into that kernel, so it is given the formula.
+    """
+    if torch.compiler.is_compiling():
+        counts = torch.stack([row[2] for row in rows]) + 1
+        corrections = torch.stack([-1 / torch.expm1(counts * math.log(beta)) for beta in BETAS], 1)
+        for (parameter, gradient, step, mean, square), (first, second) in zip(rows, corrections, strict=True):
+            gradient = gradient if divisor is None else gradient / divisor
+            new_mean, new_square = mean.lerp(gradient, 1 - BETAS[0]), square.lerp(gradient.square(), 1 - BETAS[1])
+            change = new_mean * first / ((new_square * second).sqrt() + EPSILON) + weight_decay * parameter
+            for old, new in ((parameter, parameter - rate * change), (mean, new_mean), (square, new_square)):
+                old.copy_(torch.where(skip > 0, old, new))
+            step.add_(1 - skip)
+        return
+    parameters, gradients, steps, means, squares = map(list, zip(*rows, strict=True))
+    torch._foreach_add_(steps, [1 - skip] * len(steps))  # pyright: ignore
+    torch._fused_adamw_(  # pyright: ignore
+        parameters,
+        gradients,
+        means,
+        squares,
+        [],
+        steps,
+        lr=float(rate),
+        beta1=BETAS[0],
+        beta2=BETAS[1],
+        weight_decay=weight_decay,
+        eps=EPSILON,
+        amsgrad=False,
+        maximize=False,
+        grad_scale=divisor,
+        found_inf=skip,
+    )
 
 
 def _by_learning_rate(module: nn.Module, parameters: Group) -> dict[tuple[float, torch.dtype], Group]:

@@ -63,8 +63,14 @@ OLD_DEFAULTS: dict[str, Any] = {
 }
 # The same for classes that no old run built.
 OLD_BEHAVIOUR = [Binding("", "EnvAdapter", "as_is", True, Place("an earlier release"))]
+OLD_DEFAULTS: dict[str, Any] = {"Actor.soft_floor": False, "PopArtLayer.scale_free": False}
 
 RENAMED: dict[str, Renamed] = {
+    "Actor.soft_floor": Renamed(["Actor.prob_ceiling"], lambda *_: 1.0, unless=[False], step="Leave it out."),
+    "PopArtLayer.scale_free": Renamed(["PopArtLayer.init_nu"], lambda *_: None, unless=[False], step="Leave it out."),
+    "Agent.normalize_advantages": Renamed(["PopArtLayer.init_nu"], lambda *_: None, [False], "Leave it out."),
+    "Agent.compile_after_updates": Renamed(["Agent.compile"], lambda _, on: None if on else on, [0], "Leave it out."),
+    "Agent.critic_loss_weight": Renamed(["Experiment.critic_loss_weight"], unless=[None]),
     "Experiment.has_dset_edit_rights": Renamed(["Experiment.has_replay_buffer_rights"], lambda a, b: a and b),
     "Experiment.sample_actions": Renamed(
         ["Experiment.sample_actions_train", "Experiment.sample_actions_val"], lambda a, b: a if b is None else b
@@ -82,6 +88,12 @@ RENAMED: dict[str, Renamed] = {
 }
 
 REMOVED: dict[str, Removed] = {
+    "Agent.explore_with_average": Removed("The current weights always collect.", [False]),
+    "Agent.fixed_shape_batches": Removed("Leave it out. Windows of up to 64 steps are always padded."),
+    "Agent.multigamma_weight": Removed("All discounts count alike.", [1]),
+    "Agent.online_ramp_updates": Removed("The online loss has its full weight from the start.", [0]),
+    "InputNorm.init_nu": Removed("Leave it out. The moments start from the first batch's."),
+    "PPO.manual_gradient": Removed("Leave it out. A long run is compiled, as PPO.compile says."),
     "TformerTrajEncoder.causal": Removed("Leave it out."),
     **_fixed("ChannelNoise", "LanguageAgent.noise_type", initial_scale=1, scale_floor=0, ema_decay=0.9, damping=0.01),
     **_fixed("ChannelNoise", "LanguageAgent.noise_type", min_variance_ratio=0.25, max_variance_ratio=4),
@@ -93,11 +105,30 @@ REMOVED: dict[str, Removed] = {
     **_fixed("WeightedRisk", "Diagnosis.scorer_type", near_miss_distance=3, scale=8),
 }
 
+# An objective -> the agent's settings that had no effect under it, and that may no longer be bound with it.
+_FILTER = "fake_filter fbc_filter_func standardize_advantages num_actions_for_value_in_actor_loss"
+_ENTROPY = "entropy_coeff target_entropy target_entropy_share"
+IGNORED_BY = {
+    "BoltzmannObjective": f"{_FILTER} {_ENTROPY}",
+    "IQLObjective": f"{_FILTER} {_ENTROPY} online_coeff offline_coeff cloning_schedule_type",
+    "TD3BCObjective": f"{_FILTER} {_ENTROPY} online_coeff offline_coeff cloning_schedule_type",
+}
+
 # What changed with no setting, by the class that a run must have built to be told of it when it resumes.
-CHANGED: dict[str, str] = {}
+CHANGED: dict[str, str] = {
+    "Agent": "A TD target draws distinct critics, and a probability at its floor can rise again.",
+    "InputNorm": "Inputs are standardised however little they vary.",
+}
 
 # Shipped gin files that are gone, as patterns without '.gin'.
 REMOVED_FILES = {
+    "learners/any_control_task": "Leave it out. learners/off_policy.gin has its discount.",
+    "learners/choices": "Include learners/from_scratch_choices.gin and phases/cheap_steps.gin.",
+    "learners/finetune": "Include phases/finetune.gin.",
+    "learners/pretrain": "Include phases/pretrain.gin.",
+    "learners/short_budget": "Include learners/off_policy.gin, and learners/selection.gin or from_scratch.gin.",
+    "learners/whole_episodes": "Include memory.gin.",
+    "models/control": "Include models/small.gin.",
     "v[12]/*": "Leave out the 'v1/' or 'v2/'. A stored run goes on with its own settings by `ginrl train --dir RUN`.",
     "learners/control": "Use 'offline', 'online' or 'offline_to_online', which suit control tasks.",
     "learners/multi_task_0_1_0": "Leave it out. A stored run goes on by `ginrl train --dir RUN`.",
@@ -112,6 +143,26 @@ def convert_checkpoint(
     optimizer: empty unless the run resumes; state: state.json, with the learner's counters under 'learner';
     old: the phase's settings as the run recorded them, without scopes and with OLD_DEFAULTS.
     """
+    for name in [name for name in weights if name.startswith("average.actor.")]:
+        weights[name.replace("average.", "average.chooser.", 1)] = weights.pop(name)
+    for layer in [name.removesuffix("nu") for name in weights if name.endswith(".nu")]:
+        if {f"{layer}mu", f"{layer}t"} <= weights.keys():
+            moments = _as_variance(layer, weights[f"{layer}mu"], weights.pop(f"{layer}nu"))
+            weights |= {layer + key: value for key, value in moments.items()}
+    if scales := state["learner"].pop("task_scales", None):
+        state["learner"]["task_peaks"] = {task: [scale] * bool(scale) for task, scale in scales.items()}
+
+
+def _as_variance(layer: str, mu: "Tensor", nu: "Tensor") -> "dict[str, Tensor]":
+    """A normaliser kept the mean square, and each kind had its own floor under the variance that it took from that."""
+    from ...encoders.moments import LARGEST_SCORE, from_mean_square
+
+    variance = nu - mu.square()
+    if "vector_features." in layer:
+        return {"variance": variance.maximum(1e-6 * nu) + 1e-16, "limit": nu.new_tensor(LARGEST_SCORE)}
+    if layer.endswith("value_norm.") or ".pixel_norms." in layer:
+        return {"variance": variance.clamp(min=0)}
+    return from_mean_square(mu, nu)
 
 
 def _into(package: str, old_package: str, names: str) -> dict[str, str]:
@@ -251,7 +302,12 @@ def _settings(statements: Sequence[Statement], names: Names, with_defaults: bool
                     new.append(Binding(scope, owner, parameter, value, old[0].place))
         bindings = {key: each for key, each in bindings.items() if each not in old} | {each.key: each for each in new}
 
-    kept = [each for each in bindings.values() if not REMOVED.keys() & _meanings(each, names)]
+    def is_gone(binding: Binding) -> bool:
+        objective = to_gin(value_in(binding.scope, binding.name, "objective_type")).rpartition(".")[2].lstrip("@")
+        ignored = [f"Agent.{parameter}" for parameter in IGNORED_BY.get(objective, "").split()]
+        return bool({*REMOVED, *ignored} & {*_meanings(binding, names)})
+
+    kept = [each for each in bindings.values() if not is_gone(each)]
     return [*(each for each in statements if not isinstance(each, Binding)), *kept]
 
 

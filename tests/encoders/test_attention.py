@@ -7,7 +7,7 @@ import torch
 
 from ginrl.data import UserError
 from ginrl.encoders import FlashAttention, VanillaAttention
-from ginrl.encoders.attention import choose_backend, obstacle
+from ginrl.encoders.attention import choose_backend, unsupported_reason
 from ginrl.encoders.packing import Packing, Ring
 
 HEADS, WIDTH = 3, 16
@@ -27,7 +27,7 @@ CASES = [
 
 
 def available(backend, device, dtype):
-    if reason := obstacle(backend, torch.device(device), dtype, WIDTH, False):
+    if reason := unsupported_reason(backend, torch.device(device), dtype, WIDTH, False):
         pytest.skip(f"{backend} cannot run: {reason}")
     torch.manual_seed(0)
 

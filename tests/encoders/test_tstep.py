@@ -22,11 +22,26 @@ MIXED = Spaces(
 
 def test_input_norm_on_a_worked_example():
     norm = InputNorm(2, beta=0.5)
-    out = norm(torch.tensor([[1.0, 3.0], [5.0, 3.0]]))
-    step = 0.5 / (1 - 0.5**2)
-    mu, nu = step * torch.tensor([3.0, 3.0]), (1 - step) + step * torch.tensor([13.0, 9.0])
-    torch.testing.assert_close(torch.stack([norm.mu, norm.nu]), torch.stack([mu, nu]))
-    torch.testing.assert_close(out[0], (torch.tensor([1.0, 3.0]) - mu) / (nu - mu**2 + 1e-5).sqrt())
+    assert norm(torch.tensor([[1.0, 3.0], [5.0, 3.0]])).tolist() == [[-1, 0], [1, 0]]
+    norm(torch.tensor([[6.0, 3.0], [6.0, 3.0]]))
+    # The batches count 1/3 and 2/3: the mean of x is 5, and that of x² is 13/3 + 24.
+    torch.testing.assert_close(torch.stack([norm.mu, norm.variance]), torch.tensor([[5, 3], [10 / 3, 0]]))
+
+
+@pytest.mark.parametrize(("unit", "offset"), [(10, 101325), (0.1, 293), (1e-3, 0), (1e-9, 0), (1e9, 0)])
+def test_input_norm_gives_the_same_scores_in_any_unit_and_offset(unit, offset):
+    torch.manual_seed(0)
+    plain, other = InputNorm(1), InputNorm(1)
+    for x in torch.randn(20, 64, 1):
+        torch.testing.assert_close(other(offset + unit * x), plain(x), atol=2e-3, rtol=0)
+
+
+def test_an_entry_that_never_varied_is_ignored_until_it_varies_in_training():
+    norm, x = InputNorm(1), torch.full((7, 1), 0.3)
+    for _ in range(500):
+        norm(x)
+    assert not norm.eval()(x + 0.01).any()
+    assert norm.train()(torch.tensor([[0.3], [0.31]])).flatten().tolist() == pytest.approx([0, 2**0.5], abs=0.01)
 
 
 def test_input_norm_only_centres_the_unscaled_features():
@@ -50,7 +65,7 @@ def test_a_column_that_never_moves_stays_finite(value):
 def test_input_norm_acts_exactly_as_it_evaluates_whatever_changed_its_moments():
     norm, x = InputNorm(3, beta=0.9), torch.tensor([[1e6, -1e6, 2.0], [0.5, 0.25, -1e9]])
     acting, first = torch.inference_mode()(norm), {name: value.clone() for name, value in norm.state_dict().items()}
-    data = torch.tensor([[0.0, 1.0, 3.0], [0.0, 5.0, 4.0]])  # the first column is constant, so it is never clipped
+    data = torch.tensor([[0.0, 1.0, 3.0], [0.0, 5.0, 4.0]])
     for change in (
         lambda: [norm.train()(data) for _ in range(9)] and norm.eval(),
         lambda: norm.update(data + 7),
@@ -64,7 +79,7 @@ def test_input_norm_acts_exactly_as_it_evaluates_whatever_changed_its_moments():
 def test_moments_stand_still(case):
     norm = InputNorm(1, frozen=case == "frozen").train(case != "eval")
     norm(torch.tensor([[torch.nan if case == "nan" else 4.0]]))
-    assert (norm.mu.item(), norm.nu.item(), norm.t.item()) == (0, 1, 1)
+    assert (norm.mu.item(), norm.variance.item(), norm.t.item()) == (0, 1, 0)
 
 
 @pytest.mark.parametrize(("hide", "rl2"), [(False, [9, 0, 1]), (True, [0, 0, 0])])

@@ -97,7 +97,7 @@ def test_losses_gradients_and_popart_match(shared, runs, name, mode):
         close(torch.stack(norms), expected[f"{mode}_grad_norms"])
         if mode != "clone":
             norm = agent.value_norm
-            close(torch.stack([norm.mu, norm.nu, norm.w, norm.b]), expected[f"{mode}_popart"])
+            close(torch.stack([norm.mu, norm.variance + norm.mu**2, norm.w, norm.b]), expected[f"{mode}_popart"])
 
 
 def test_the_cartpole_policy_scores_500(runs):

@@ -45,13 +45,16 @@ CAMERA = Dict(
 CNN = partial(CNNTstepEncoder, channels=(2,), n_layers=0, d_output=8, shift_pixels=2, standardize_pixels=True)
 
 
-def offline_to_online(*bindings):
+def offline_to_online(*bindings, actions=None):
     config = ConfigRequest(["offline_to_online"], [*ACTING_ONLY, *bindings]).load()
     with config.active(), gin.config_scope(["finetune"]):
         torch.manual_seed(0)
-        learner = Experiment().make_learner(Spaces(Box(-1, 1, (3,), np.float64), Box(0, 5, (2,))))
-    features = learner.policy(False).network.vector_features
-    features.shows_changes.fill_(True)
+        learner = Experiment().make_learner(Spaces(Box(-1, 1, (3,), np.float64), actions or Box(0, 5, (2,))))
+    network = learner.policy(False).network
+    network.vector_features.shows_changes.fill_(True)
+    network.chooser.value_norm.variance.fill_(1.0)  # as if the critics had seen rewards
+    if network.chooser.editor:
+        network.chooser.editor.clone_error.mu.fill_(0.2)
     return shaken(learner, 0.03)
 
 
@@ -92,6 +95,16 @@ def test_the_default_model_s_state_holds_the_observation_from_which_its_heads_se
     _, facts = play_exported(offline_to_online("Agent.fourier_features = {'observation': [2]}"))
     step, action, vectors, keys_and_values = 2, 2, 3, 2 * 8 * 32
     assert facts["state_size"] == step + action + vectors + keys_and_values
+
+
+@pytest.mark.parametrize("actor", ["Actor", "FlowActor"])
+def test_the_state_holds_the_chunk_that_the_critics_selected(actor):
+    learner = offline_to_online("Agent.chunk_length = 3", f"Agent.actor_type = @{actor}", "FlowActor.steps = 2")
+    assert play_exported(learner)[1]["state_size"] == 2 + 2 + 3 + 2 * 8 * 32 + 3 * 2
+
+
+def test_the_best_of_several_choices_is_exported():
+    play_exported(offline_to_online(actions=Discrete(4)))
 
 
 def test_a_gru_sees_an_image_and_the_other_parts_of_a_dict_and_obeys_its_mask():

@@ -4,10 +4,11 @@ import pytest
 from toy_runs import column, differing, tensors
 
 from ginrl.experiments import train
+from ginrl.experiments.loading.request import ConfigRequest
 
 SMALL = ["import toy_bandits", "Experiment.env_mode = 'sync'", "Experiment.max_seq_len = 2"]
 SMALL += ["Experiment.heldout_episodes = 10", "Experiment.task = @GymTask()"]
-EAGER = [*SMALL, "finetune/Agent.compile = False", "finetune/Experiment.val_interval = 1"]
+EAGER = [*SMALL, "finetune/Experiment.val_interval = 1"]
 
 
 def test_online_finds_a_band_that_alone_pays(tmp_path):
@@ -28,17 +29,28 @@ def test_a_clone_of_a_script_that_picks_the_worse_arm_switches_online(tmp_path):
     budget = ["pretrain/Experiment.epochs = 2", "pretrain/Experiment.select = 'last'", "Experiment.env_steps = 2400"]
     phases = train("offline_to_online", [*EAGER, "GymTask.env_id = @TwoArms", *demonstrations, *budget], tmp_path)
     assert [phase["heldout"]["mean_return"] for phase in phases["phases"].values()] == [1, 1, 2]
-    weights = column(tmp_path, "learn/cloning_weight")
-    assert 0.03 > weights[0] > weights[-1] > 0
+
+
+@pytest.mark.parametrize("config", ["online", "pixels"])
+@pytest.mark.parametrize("prior", [{}, {"data": ["episodes"]}, {"init": "run"}], ids=str)
+def test_an_online_config_selects_once_it_has_something_to_start_from(config, prior):
+    objective = ConfigRequest([config], **prior).load().value("finetune/Agent.objective_type")
+    assert objective == ("@SelectionObjective" if prior else "@AmagoObjective")
+
+
+def test_amago_s_objective_goes_after_a_config_that_lacks_one_of_its_phases():
+    loaded = ConfigRequest(["offline", "learners/actor_critic.gin"]).load()
+    loaded.check_scopes(["pretrain"])
+    assert (loaded.value("Agent.objective_type"), loaded.value("pretrain/Agent.online_coeff")) == ("@AmagoObjective", 0)
 
 
 def test_a_compiled_offline_run_resumes_bit_for_bit(tmp_path, toy_data):
-    compiled = ["Agent.compile = True", "Agent.compile_after_updates = 3", f"OfflineDataset.path = '{toy_data}'"]
+    compiled = ["Agent.compile = True", f"OfflineDataset.path = '{toy_data}'"]
     compiled += ["pretrain/Experiment.train_batches_per_epoch = 5", "Experiment.batch_size = 4"]
     for folder, epochs in (("whole", 3), ("resumed", 1), ("resumed", 3)):
         train("offline", [*compiled, f"pretrain/Experiment.epochs = {epochs}"], tmp_path / folder)
     log = (tmp_path / "resumed/log.txt").read_text()
-    assert log.count("Compiling the loss") == 2 and "Agent.compile is on, but" not in log
+    assert log.count("Compiling the update") == 2 and "not compiled" not in log
     for kind in ("weights", "optimizer"):
         assert not differing(*(tensors(tmp_path / folder, 3, "pretrain", kind) for folder in ("whole", "resumed")))
 

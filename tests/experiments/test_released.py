@@ -110,6 +110,8 @@ def test_every_setting_keeps_its_value_or_has_a_row(stored, copy):
     then, now = json.loads((run / "run.json").read_text())["settings"], todays_settings(run)
     assert RunFolder(run).record()["settings"].items() <= now.items()
     touched = {*upgrade.REMOVED, *upgrade.RENAMED, *(name for row in upgrade.RENAMED.values() for name in row.to)}
+    ignored = upgrade.IGNORED_BY.get(then.get("Agent.objective_type", "").lstrip("@"), "")
+    touched |= {f"Agent.{parameter}" for parameter in ignored.split()}
     for key, value in then.items():
         if key.rpartition("/")[2] not in touched and "multitask" not in run.name:
             assert now[key] == value, key
@@ -227,7 +229,8 @@ def test_the_tables_apply_to_the_config_and_the_record_and_a_resume_says_what_ch
 
 
 def test_only_old_checkpoints_are_converted_also_after_a_resume(copy, monkeypatch):
-    def convert(weights, optimizer, state, old):
+    def convert(weights, optimizer, state, old, real=upgrade.convert_checkpoint):
+        real(weights, optimizer, state, old)
         weights["strides"] += 100 * old["Agent.average_rate"]
         state["learner"]["epochs_begun"] += 10
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from ....data import UserError
 from ....data.actions import ActionCodec
 from ....data.ranges import BelowOne, Count, Fraction, PositiveInt, Rate
-from ....encoders.layers import MLP, Activation
+from ....encoders.layers import Activation, HeadMLP
 from ...distributions import Bernoulli, Categorical, Distribution, TanhMixture, TanhNormal
 
 
@@ -37,9 +37,8 @@ class BaseActor(nn.Module):
 class Actor(BaseActor):
     """One MLP with a block of outputs per discount.
 
-    A choice's probability is clamped to [`prob_floor`, `prob_ceiling`]. The floor is 0.001 by default, and falls
-    above 50 choices so that it never holds more than 5% of the mass. With `soft_floor` there is no ceiling, and a
-    probability at the floor still gets the gradient that would raise it.
+    A choice's probability is bounded by `prob_floor` and `prob_ceiling`. The floor is 0.001 by default, and falls
+    above 50 choices so that it never holds more than 5% of the mass.
 
     A normal's likelihood hardly teaches the mean where the deviation is large, so a clone may neglect the rare, hard
     states. `beta_nll` weighs each step's gradient by its variance to that power (Seitzer et al., arXiv 2203.09168).
@@ -59,8 +58,7 @@ class Actor(BaseActor):
         log_std_high: float = 2.0,
         gmm_modes: PositiveInt = 5,
         prob_floor: BelowOne | None = None,
-        prob_ceiling: Rate = 0.99,
-        soft_floor: bool = False,
+        prob_ceiling: Rate = 1.0,
         beta_nll: Fraction = 0.0,
     ) -> None:
         super().__init__(d_state, actions, n_gammas)
@@ -72,14 +70,13 @@ class Actor(BaseActor):
         self.gmm_modes = gmm_modes
         self.log_std_low = log_std_low
         self.log_std_high = log_std_high
-        self.soft_floor = soft_floor
         self.beta_nll = beta_nll
         self.floor = 0.05 / max([50, *actions.sizes]) if prob_floor is None else prob_floor
         self.ceiling = prob_ceiling
         if log_std_low > log_std_high or self.floor >= self.ceiling:
             raise UserError("Actor.log_std_low must not pass log_std_high, and prob_floor must be below prob_ceiling.")
         block = {"normal": 2 * self.width, "gmm": gmm_modes * (2 * self.width + 1)}.get(self.kind, self.width)
-        self.mlp = MLP(d_state, d_hidden, n_layers, n_gammas * block, activation, dropout_p)
+        self.mlp = HeadMLP(d_state, d_hidden, n_layers, n_gammas * block, activation, dropout_p)
 
     def forward(self, state: Tensor, illegal: Tensor | None = None, acting: bool = False) -> Distribution:
         out = self.mlp(state).float().view(len(state), self.n_gammas, -1)
@@ -94,7 +91,7 @@ class Actor(BaseActor):
             case "multi_binary":
                 return Bernoulli(out)
             case _:
-                return Categorical(out, self.sizes, self.floor, self.ceiling, illegal, self.soft_floor)
+                return Categorical(out, self.sizes, self.floor, self.ceiling, illegal)
 
     def cloning_loss(self, state: Tensor, policy: Distribution, actions: Tensor) -> Tensor:
         loss = super().cloning_loss(state, policy, actions)
@@ -105,5 +102,4 @@ class Actor(BaseActor):
         return loss.detach() + weights / weights.mean(0) * (loss - loss.detach())
 
     def _normal(self, out: Tensor) -> TanhNormal:
-        loc, raw = out.chunk(2, -1)
-        return TanhNormal(loc, self.log_std_low + (self.log_std_high - self.log_std_low) * (raw.tanh() + 1) / 2)
+        return TanhNormal.bounded(out, self.log_std_low, self.log_std_high)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ....data import UserError
 from ....data.actions import ActionCodec
 from ....data.ranges import BelowOne, PositiveInt
-from ....encoders.layers import Activation, make_activation, make_dropout
+from ....encoders.layers import Activation, full_precision, make_activation, make_dropout
 from ...distributions import Distribution
 from ...popart import PopArtLayer
 
@@ -67,6 +67,10 @@ class BaseCritics(nn.Module):
         """Raw values (C, M, G) of actions (M, G, A). No gradient reaches the critics or the state."""
         weights = {name: parameter.detach() for name, parameter in self.named_parameters()}
         return self.raw(torch.func.functional_call(self, weights, (prepared.detach(), actions)))
+
+    def of_candidates(self, prepared: Tensor, actions: Tensor) -> Tensor:
+        """Raw values (C, M, K) of K actions (M, K, A) in each state, for critics that learn one discount."""
+        return torch.cat([self.expected(prepared, action) for action in actions.split(1, 1)], 2)
 
     def value_of(self, policy: Distribution, prepared: Tensor, samples: int) -> Tensor:
         """Raw values (C, M, G) of the policy's own actions, as a mean over that many samples.
@@ -145,13 +149,14 @@ class Critics(BaseCritics):
             return (prepared * actions[..., None]).sum(-2)
         weight = (self.first.weight.detach() if fixed else self.first.weight)[:, self.d_state :]
         actions = actions.clamp(-0.999, 0.999) if self.clamp else actions
-        if actions.shape[1] == 1:  # the same action under every discount: its share is computed once, too
-            shared = _affine(prepared, actions[:, 0].expand(len(weight), -1, -1), weight[:, 1:])
-            hidden = shared[:, :, None] + (self.horizons * weight[:, None, :1]).to(shared.dtype)
-        else:
-            inputs = torch.cat([self.horizons.expand(len(actions), -1, -1), actions], -1).flatten(0, 1)
-            hidden = torch.bmm(inputs.expand(len(weight), -1, -1), weight).unflatten(1, actions.shape[:2])
-            hidden = hidden + prepared[:, :, None]
+        with full_precision(actions):  # two proposals can differ by less than bf16 resolves
+            if actions.shape[1] == 1:  # the same action under every discount: its share is computed once, too
+                shared = _affine(prepared.float(), actions[:, 0].expand(len(weight), -1, -1), weight[:, 1:])
+                hidden = shared[:, :, None] + self.horizons * weight[:, None, :1]
+            else:
+                inputs = torch.cat([self.horizons.expand(*actions.shape[:2], 1), actions], -1).flatten(0, 1)
+                hidden = torch.bmm(inputs.expand(len(weight), -1, -1), weight).unflatten(1, actions.shape[:2])
+                hidden = hidden + prepared[:, :, None]
         return self._finish(hidden, fixed).view(*hidden.shape[:3], self.outputs)
 
     def _finish(self, x: Tensor, fixed: bool) -> Tensor:
@@ -159,8 +164,12 @@ class Critics(BaseCritics):
         for layer in self.rest:
             x = F.layer_norm(x, x.shape[-1:]) if self.layer_norm else x
             # Flattened after the activation: working in place on a view costs autograd several copies.
-            x = layer(self.dropout(self.activation(x)).flatten(1, -2), fixed)
-        return x.float()
+            x = self.dropout(self.activation(x)).flatten(1, -2)
+            if layer is self.rest[-1]:
+                with full_precision(x):
+                    return layer(x.float(), fixed)
+            x = layer(x, fixed)
+        return x
 
     def expected(self, prepared: Tensor, actions: Tensor) -> Tensor:
         """Raw values (C, M, G) of actions (M, G, A), or of a discrete choice's probabilities. No gradient reaches
@@ -171,6 +180,9 @@ class Critics(BaseCritics):
 
     def of_stored(self, prepared: Tensor, actions: Tensor) -> Tensor:
         return self(prepared, actions[:, None])
+
+    def of_candidates(self, prepared: Tensor, actions: Tensor) -> Tensor:
+        return self.expected(prepared, actions)
 
 
 @gin.configurable

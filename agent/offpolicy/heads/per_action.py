@@ -73,7 +73,7 @@ class ScoringActor(BaseActor):
 
     def forward(self, state: Tensor, illegal: Tensor | None = None, acting: bool = False) -> Distribution:
         logits = self.scorer(state)[0]
-        return Categorical(logits[:, -1:] if acting else logits, self.sizes, self.floor, 1.0, illegal, soft_floor=True)
+        return Categorical(logits[:, -1:] if acting else logits, self.sizes, self.floor, 1.0, illegal)
 
 
 @gin.configurable

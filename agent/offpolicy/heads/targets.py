@@ -24,8 +24,8 @@ def td_targets(
 ) -> Tensor:
     """Sums up to `n_step` rewards, fewer at a window's end, then bootstraps unless the episode terminated.
 
-    rewards, terminated, remaining: (M,), as in a Batch; next_values: (M, G), of each step's next state; gammas: (G,).
-    Returns (M, G).
+    rewards, terminated, remaining: (M,), as in a Batch; next_values: (M, G), of each step's next state; gammas: (G,),
+    or (M, G) if they differ by step. Returns (M, G).
     """
     rewards = rewards[:, None]
     window_goes_on = (remaining > 1)[:, None]
@@ -37,6 +37,7 @@ def td_targets(
 
 
 def reduce_critics(values: Tensor, draws: int, minimum: bool) -> Tensor:
-    """The minimum or mean (M, G) of values (C, M, G), over `draws` critics drawn with replacement."""
-    values = values.gather(0, torch.randint(len(values), (draws, *values.shape[1:]), device=values.device))
+    """The minimum or mean (M, G) of values (C, M, G), over `draws` distinct critics for each entry."""
+    if draws < len(values):
+        values = values.gather(0, torch.rand_like(values).topk(draws, 0).indices)
     return values.amin(0) if minimum else values.mean(0)

@@ -9,7 +9,7 @@ from torch import Tensor
 from ....data import Batch, UserError
 from ....data.ranges import Positive
 from ..heads.heads import Heads
-from .base import Objective, Terms
+from .base import ENTROPY, FILTER, Objective, Terms
 
 
 @gin.configurable
@@ -19,6 +19,8 @@ class BoltzmannObjective(Objective):
 
     temperature  in PopArt's units, in which the TD targets have a deviation of 1
     """
+
+    ignores = (*FILTER, *ENTROPY)
 
     def __init__(self, heads: Heads, temperature: Positive = 0.03) -> None:
         super().__init__(heads)
@@ -43,7 +45,7 @@ class BoltzmannObjective(Objective):
         policy = heads.policy_at(batch, state)
         cloning_loss = heads.actor.cloning_loss(heads.actor_input(state), policy, batch.actions)
         cross_entropy = -policy.log_prob(self.improved_policy(batch, prepared, heads))
-        terms["actor_loss"] = heads.online_weight * cross_entropy + heads.cloning_weight * cloning_loss
+        terms["actor_loss"] = heads.online_coeff * cross_entropy + heads.cloning_weight * cloning_loss
         return terms | {"action_nll": cloning_loss.detach(), "entropy": policy.entropy().detach()}
 
     @torch.no_grad()

@@ -53,6 +53,13 @@ def leaky_relu_filter(
     return weights + (adv > 0) if add_binary else weights
 
 
+def standardized(advantages: Tensor, known: Tensor) -> Tensor:
+    """Advantages (M, G) over their root mean square among the known steps (M,)."""
+    advantages = advantages * known[:, None]
+    mean_square = advantages.square().sum(0) / known.sum().clamp(min=1)
+    return advantages / mean_square.sqrt().clamp(min=1e-12)
+
+
 def _clip(x: Tensor, low: float | None, high: float | None) -> Tensor:
     return x if low is None and high is None else x.clamp(low, high)
 

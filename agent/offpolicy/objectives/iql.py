@@ -6,9 +6,9 @@ from torch import Tensor
 
 from ....data import Batch
 from ....data.ranges import Count, Fraction, NonNegative, Positive, PositiveInt
-from ....encoders.layers import MLP
+from ....encoders.layers import HeadMLP
 from ..heads.heads import Heads
-from .base import Objective, Terms
+from .base import CLONING, ENTROPY, FILTER, Objective, Terms
 
 
 def expectile_loss(advantages: Tensor, expectile: float) -> Tensor:
@@ -27,6 +27,8 @@ class IQLObjective(Objective):
     V and the advantages are in PopArt's units, which stand in for the paper's scaling of the rewards.
     """
 
+    ignores = ("online_coeff", *CLONING, *FILTER, *ENTROPY)
+
     def __init__(
         self,
         heads: Heads,
@@ -40,7 +42,7 @@ class IQLObjective(Objective):
         self.expectile = expectile
         self.beta = beta
         self.max_weight = max_weight
-        self.state_value = MLP(heads.d_state, d_hidden, n_layers, len(heads.gammas), "relu")
+        self.state_value = HeadMLP(heads.d_state, d_hidden, n_layers, len(heads.gammas), "relu")
 
     def forward(self, batch: Batch[Tensor], states: Tensor, heads: Heads) -> Terms:
         state = states.index_select(0, batch.rows)

@@ -7,7 +7,7 @@ from torch import Tensor
 from ....data import Batch, UserError
 from ....data.ranges import NonNegative
 from ..heads.heads import Heads
-from .base import Objective, Terms
+from .base import CLONING, ENTROPY, FILTER, Objective, Terms
 
 
 @gin.configurable
@@ -17,6 +17,8 @@ class TD3BCObjective(Objective):
     alpha                     the weight of the critic's value, relative to that value's mean size
     target_noise, noise_clip  the deviation and the bound of the noise on the target's action
     """
+
+    ignores = ("online_coeff", *CLONING, *FILTER, *ENTROPY)
 
     def __init__(
         self, heads: Heads, alpha: NonNegative = 2.5, target_noise: NonNegative = 0.2, noise_clip: NonNegative = 0.5

@@ -7,17 +7,17 @@ import torch
 from gymnasium import spaces as gs
 from toy_agents import BINS, BOX, CONTINUOUS, DISCRETE, NO_MEMORY, QUICK, decide, episodes, gradients, pack
 
-from ginrl.agent import Agent, MultiTaskAgent, exp_filter
+from ginrl.agent import NCritics, NCriticsTwoHot, exp_filter
 from ginrl.data import Batch, Spaces, Trajectory, UserError, Window
 
 
-@pytest.mark.parametrize(("kind", "updates"), [(Agent, 80), (MultiTaskAgent, 250)])
+@pytest.mark.parametrize(("kind", "updates"), [(NCritics, 80), (NCriticsTwoHot, 250)])
 @pytest.mark.parametrize("ending", ["truncated", "terminated"])
 def test_reward_1_for_ever_is_worth_10_unless_it_terminates(make_agent, kind, updates, ending):
     data = episodes(DISCRETE, **{ending: True})
     critics_only = {"online_coeff": 0.0, "offline_coeff": 0.0}
     agent = make_agent(
-        DISCRETE, data, kind, **{**QUICK, "tau": 1.0}, gamma=0.9, n_step=2, bindings=BINS, **critics_only
+        DISCRETE, data, critic_type=kind, **{**QUICK, "tau": 1.0}, gamma=0.9, n_step=2, bindings=BINS, **critics_only
     )
     agent.run(updates)
     agent.optim.learning_rate /= 5
@@ -28,7 +28,9 @@ def test_reward_1_for_ever_is_worth_10_unless_it_terminates(make_agent, kind, up
 @pytest.mark.parametrize("scale", [0.1, 1000.0])
 def test_two_hot_critics_learn_rewards_of_any_scale(make_agent, scale):
     data = episodes(DISCRETE, lambda actions: scale * (actions - 1.5), truncated=True)
-    agent = make_agent(DISCRETE, data, MultiTaskAgent, **QUICK, gamma=0.0, online_coeff=0.0, offline_coeff=1.0)
+    agent = make_agent(
+        DISCRETE, data, critic_type=NCriticsTwoHot, **QUICK, gamma=0.0, online_coeff=0.0, offline_coeff=1.0
+    )
     agent.run(300)
     batch = pack(DISCRETE, data[:1])
     values = agent.critics.raw(agent.critics.prepare(agent.encode(batch, batch.lengths))).mean((0, 1, 2))
@@ -51,11 +53,11 @@ def test_each_actor_loss_finds_the_best_action(make_agent, space, best, online):
     spaces = Spaces(BOX, space)
     reward = lambda actions: -np.square(actions - np.array(best)).reshape(len(actions), -1).sum(1)  # noqa: E731
     data = episodes(spaces, reward, truncated=True)
-    agent = make_agent(spaces, data, **QUICK, gamma=0.0, online_coeff=0.0, offline_coeff=0.0)
-    agent.run(
-        300 if spaces.actions.kind == "continuous" else 100
-    )  # the critics first, or the policy would settle before they know anything
-    agent.online_coeff, agent.offline_coeff = online, 1.0 - online
+    critics_only = {"online_coeff": 0.0, "offline_coeff": 0.0, "bindings": ["NCritics.layer_norm = True"]}
+    agent = make_agent(spaces, data, **QUICK, gamma=0.0, **critics_only)
+    agent.run(100)  # the critics first, or the policy would settle before they know anything
+    agent.heads.online_coeff = online
+    agent.heads.cloning_weight.fill_(1.0 - online)
     agent.run(120)
     np.testing.assert_allclose(decide(agent)[0], best, atol=0.5)
 
@@ -79,9 +81,9 @@ def test_actions_at_the_bounds_and_a_still_column_stay_finite(make_agent):
 
 
 @pytest.mark.parametrize("spaces", [DISCRETE, CONTINUOUS], ids=["discrete", "continuous"])
-@pytest.mark.parametrize("kind", [Agent, MultiTaskAgent])
+@pytest.mark.parametrize("kind", [NCritics, NCriticsTwoHot])
 def test_the_online_loss_reaches_the_encoders_only_through_the_actor(make_agent, spaces, kind):
-    agent = make_agent(spaces, kind=kind, offline_coeff=0.0, critic_loss_weight=0.0)
+    agent = make_agent(spaces, critic_type=kind, offline_coeff=0.0, setup={"critic_loss_weight": 0.0})
     batch = pack(spaces, episodes(spaces, count=3))
     assert {name.split(".")[0] for name in gradients(agent, batch)} == {"tstep_encoder", "traj_encoder", "actor"}
     agent.actor.register_forward_pre_hook(lambda _, inputs: (inputs[0].detach(), *inputs[1:]))
@@ -109,14 +111,14 @@ def test_a_step_with_an_unknown_action_enters_no_loss(make_agent):
 
 def test_the_td_target_counts_no_illegal_action(make_agent):
     spaces = Spaces(gs.Dict(observation=BOX, illegal_actions=gs.MultiBinary(9)), gs.Discrete(9))
-    agent = make_agent(spaces, num_critics=1).eval()
+    agent = make_agent(spaces, num_critics=1, popart=False).eval()
     observations = {"observation": np.zeros((3, 2), np.float32), "illegal_actions": np.tile(np.arange(9) > 1, (3, 1))}
     batch = pack(spaces, [Trajectory(observations, np.zeros(2, int), np.ones(2, np.float32))])
-    before = agent.targets(batch, agent.encode(batch, batch.lengths))
+    before = agent.heads.targets(batch, agent.encode(batch, batch.lengths))
     agent.target_critics.rest[-1].bias[..., 2:] += 1e6
-    assert torch.equal(agent.targets(batch, agent.encode(batch, batch.lengths)), before)
+    assert torch.equal(agent.heads.targets(batch, agent.encode(batch, batch.lengths)), before)
     agent.target_critics.rest[-1].bias[..., 1] += 1
-    assert (agent.targets(batch, agent.encode(batch, batch.lengths)) > before).all()
+    assert (agent.heads.targets(batch, agent.encode(batch, batch.lengths)) > before).all()
 
 
 def test_targets_and_the_acting_average_follow_at_their_rates(make_agent):
@@ -126,7 +128,7 @@ def test_targets_and_the_acting_average_follow_at_their_rates(make_agent):
     after, acting = agent.actor.mlp.output.weight, agent.policy(explore=False).network
     assert not torch.equal(before, after)
     torch.testing.assert_close(agent.target_actor.mlp.output.weight, torch.lerp(before, after, 0.25))
-    torch.testing.assert_close(acting.actor.mlp.output.weight, torch.lerp(before, after, 0.5))
+    torch.testing.assert_close(acting.chooser.actor.mlp.output.weight, torch.lerp(before, after, 0.5))
     assert torch.equal(acting.tstep_encoder.input_norm.mu, agent.tstep_encoder.input_norm.mu)
 
 
@@ -134,24 +136,8 @@ def test_weights_carry_over_when_averaging_is_switched(make_agent):
     plain, averaging = make_agent(DISCRETE, episodes(DISCRETE)), make_agent(DISCRETE, average_rate=0.1)
     plain.run(10)
     averaging.load_state_dict(averaging.adapt(plain.state_dict()))
-    assert torch.equal(averaging.average.actor.mlp.output.weight, plain.actor.mlp.output.weight)
+    assert torch.equal(averaging.average.chooser.actor.mlp.output.weight, plain.actor.mlp.output.weight)
     assert plain.adapt(averaging.state_dict()).keys() == plain.state_dict().keys()
-
-
-def test_extra_discounts_of_weight_zero_get_no_gradient(make_agent):
-    agent = make_agent(DISCRETE, use_multigamma=True, multigamma_weight=0.0)
-    blocks = gradients(agent, pack(DISCRETE, episodes(DISCRETE, count=2)))["actor.mlp.output.bias"].view(7, 3)
-    assert blocks.any(1).tolist() == [False] * 6 + [True]
-
-
-def test_the_online_loss_ramps_up(make_agent):
-    agent = make_agent(DISCRETE, episodes(DISCRETE), online_ramp_updates=4)
-    ramps, loss = [], agent.loss
-    agent.loss = lambda batch, ramp: ramps.append(ramp) or loss(batch, ramp)
-    agent.run(10)
-    assert ramps[:5] == [0.25, 0.5, 0.75, 1, 1]
-    agent.eval().offline_coeff, batch = 0.0, pack(DISCRETE, episodes(DISCRETE, count=2))
-    torch.testing.assert_close(4 * loss(batch, 0.25)[1]["actor_loss"], loss(batch, 1.0)[1]["actor_loss"])
 
 
 def test_adam_forgets_its_step_count_with_the_targets(make_agent):

@@ -15,8 +15,7 @@ RECIPE = {
     "fbc_filter_func": exp_filter,
     "entropy_coeff": 0.01,
     "n_step": 3,
-    "fixed_shape_batches": True,
-    "bindings": ["PopArtLayer.scale_free = True", "Actor.soft_floor = True", "NCritics.layer_norm = True"],
+    "bindings": ["NCritics.layer_norm = True"],
 }
 
 
@@ -29,20 +28,20 @@ def varied(spaces):
 @pytest.mark.parametrize("spaces", [DISCRETE, CONTINUOUS], ids=["discrete", "continuous"])
 def test_compiled_and_eager_updates_agree(make_agent, spaces, caplog):
     def learn(compile):
-        agent = make_agent(spaces, varied(spaces), **RECIPE, compile=compile, compile_after_updates=2)
+        agent = make_agent(spaces, varied(spaces), **RECIPE, compile=compile)
         agent.optim.learning_rate = 1e-4
         torch.manual_seed(0)
         return agent, agent.run(20)
 
     (eager, eager_metrics), (compiled, compiled_metrics) = learn(False), learn(True)
-    assert compiled._compiled.is_compiled and "Agent.compile is on, but" not in caplog.text
+    assert "Compiling the update" in caplog.text and "not compiled" not in caplog.text
     torch.testing.assert_close(compiled_metrics, eager_metrics, rtol=2e-3, atol=2e-4)
     torch.testing.assert_close(compiled.state_dict(), eager.state_dict(), rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("micro_batches", [1, 2])
-def test_compiled_updates_on_a_gpu_agree_with_eager_ones(make_agent, micro_batches):
+def test_compiled_updates_on_a_gpu_agree_with_eager_ones(make_agent, micro_batches, caplog):
     def learn(compile):
         setup = {"device": torch.device("cuda"), "batches_per_update": micro_batches}
         settings = {"compile": compile, "num_critics": 1, "actor_update_interval": 2}  # no random draw matters
@@ -50,8 +49,8 @@ def test_compiled_updates_on_a_gpu_agree_with_eager_ones(make_agent, micro_batch
         agent.optim.learning_rate = 1e-4
         return agent, agent.run(20)
 
-    (_, eager_metrics), (compiled, compiled_metrics) = learn(False), learn(True)
-    assert compiled._compiled.is_compiled
+    (_, eager_metrics), (_, compiled_metrics) = learn(False), learn(True)
+    assert "not compiled" not in caplog.text
     torch.testing.assert_close(compiled_metrics, eager_metrics, rtol=2e-3, atol=2e-4)
 
 
@@ -81,4 +80,4 @@ def test_a_loss_that_is_not_one_graph_runs_eagerly_and_says_so(make_agent, caplo
 
     agent = make_agent(DISCRETE, varied(DISCRETE), **RECIPE, compile=True, objective_type=Branching)
     assert len(agent.run(10)) == 10
-    assert caplog.text.count("torch cannot compile this loss as one graph") == 1
+    assert caplog.text.count("torch cannot make one graph of it") == 1

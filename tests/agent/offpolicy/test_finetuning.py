@@ -15,7 +15,6 @@ from ginrl.agent.distributions import Bernoulli, Categorical
 from ginrl.agent.offpolicy.objectives.cloning_weight import TaskCloningSchedules
 from ginrl.data import Spaces, Timesteps, Trajectory, UserError, Window
 
-SCALE_FREE = ["PopArtLayer.scale_free = True"]
 SEEING = {"heads_see_observations": True, "heads_see_changes": True}
 
 
@@ -93,12 +92,12 @@ def test_the_heads_see_no_image_token_hidden_key_or_past_without_memory(make_age
 def test_a_window_s_first_step_counts_only_where_its_change_is_known(make_agent):
     (episode,) = episodes(DISCRETE, count=1)
     windows = [Window(episode, 0, 2), Window(episode, 1, 4), Window(episode, 4, 5)]
-    assert make_agent(DISCRETE, **SEEING)._pack(windows).known.tolist() == [True, True, False, True, True, False]
-    assert make_agent(DISCRETE, heads_see_observations=True)._pack(windows).known.all()
+    assert make_agent(DISCRETE, **SEEING).batches.of(windows).known.tolist() == [True, True, False, True, True, False]
+    assert make_agent(DISCRETE, heads_see_observations=True).batches.of(windows).known.all()
 
 
 def test_the_actor_can_be_kept_from_the_encoders(make_agent):
-    agent = make_agent(CONTINUOUS, critic_loss_weight=0.0, actor_trains_encoders=False)
+    agent = make_agent(CONTINUOUS, setup={"critic_loss_weight": 0.0}, actor_trains_encoders=False)
     assert {name.split(".")[0] for name in gradients(agent, pack(CONTINUOUS, episodes(CONTINUOUS)))} == {"actor"}
 
 
@@ -114,7 +113,7 @@ def test_learning_is_the_same_at_any_scale_of_reward(make_agent, multigamma):
     def learn(scale):
         data = episodes(CONTINUOUS, lambda actions: scale * (1 - np.square(actions[:, 0] - 1)), truncated=True)
         settings = {"standardize_advantages": True, "use_multigamma": multigamma, "gamma": 0.5, "fake_filter": True}
-        agent = make_agent(CONTINUOUS, data, **QUICK, **settings, bindings=SCALE_FREE)
+        agent = make_agent(CONTINUOUS, data, **QUICK, **settings)
         value = float(agent.run(30)[-1]["value"])
         return value / scale, float(decide(agent)[0, 0])
 
@@ -123,22 +122,22 @@ def test_learning_is_the_same_at_any_scale_of_reward(make_agent, multigamma):
 
 @pytest.mark.parametrize("spaces", [DISCRETE, CONTINUOUS], ids=["discrete", "continuous"])
 def test_rescaling_the_critics_keeps_their_values(make_agent, spaces):
-    agent = make_agent(spaces, episodes(spaces), use_multigamma=True, bindings=SCALE_FREE)
+    agent = make_agent(spaces, episodes(spaces), use_multigamma=True)
     agent.run(10)
     agent.value_norm.update(300 * torch.rand(9, 7))
     state, actions = torch.randn(3, 16), torch.rand(3, 1, spaces.actions.width).softmax(-1)
-    before = [agent.values(state, actions, target) for target in (False, True)]
-    agent._rescale_critics()
+    before = [agent.heads.values(state, actions, target) for target in (False, True)]
+    agent.rescale_critics()
     assert (agent.value_norm.w[-1], agent.value_norm.b[-1]) == (1, 0)
-    torch.testing.assert_close([agent.values(state, actions, target) for target in (False, True)], before)
+    torch.testing.assert_close([agent.heads.values(state, actions, target) for target in (False, True)], before)
 
 
 def test_a_first_reward_that_comes_late_is_learnt(make_agent):
-    agent = make_agent(DISCRETE, episodes(DISCRETE, lambda a: 0 * a), **QUICK, gamma=0.0, bindings=SCALE_FREE)
-    agent.online_coeff = 0.0
+    agent = make_agent(DISCRETE, episodes(DISCRETE, lambda a: 0 * a), **QUICK, gamma=0.0)
+    agent.heads.online_coeff = 0.0
     agent.run(50)
     paying = make_agent(DISCRETE, episodes(DISCRETE, lambda actions: 1e3 * (actions == 1))).setup.dataset
-    agent.setup = replace(agent.setup, dataset=paying)
+    agent.batches._setup = replace(agent.setup, dataset=paying)
     agent.run(200)
     assert decide(agent)[0] == 1 and agent.optim.skipped() == 0
 
@@ -147,7 +146,7 @@ def test_entropies_match_their_definitions():
     torch.manual_seed(0)
     normal = TanhNormal(torch.full((50_000, 1, 2), 0.3), torch.full((50_000, 1, 2), -1.0))
     assert float(normal.entropy().mean()) == pytest.approx(float(-normal.log_prob(normal.sample()).mean()), abs=0.02)
-    masked = Categorical(torch.zeros(1, 1, 5), [3, 2], 0.001, 0.99, torch.tensor([[True] + [False] * 4]), True)
+    masked = Categorical(torch.zeros(1, 1, 5), [3, 2], 0.001, 0.99, torch.tensor([[True] + [False] * 4]))
     assert float(masked.entropy()) == pytest.approx(2 * math.log(2))
     assert float(Bernoulli(torch.zeros(1, 1, 3)).entropy()) == pytest.approx(3 * math.log(2))
 
@@ -160,21 +159,20 @@ def test_entropies_match_their_definitions():
 def test_the_entropy_settles_at_its_target(make_agent, space, target):
     spaces = Spaces(BOX, space)
     data = episodes(spaces, lambda actions: -np.square(actions).reshape(5, -1).sum(1), truncated=True)
-    agent = make_agent(spaces, data, **QUICK, bindings=SCALE_FREE, gamma=0.0, offline_coeff=0.0, entropy_coeff=0.3)
+    agent = make_agent(spaces, data, **QUICK, gamma=0.0, offline_coeff=0.0, entropy_coeff=0.3)
     entropies = [float(metrics["entropy"]) for metrics in agent.run(500)]
     assert np.mean(entropies[-100:]) == pytest.approx(target, abs=0.1)
 
 
-@pytest.mark.parametrize("soft", [False, True])
-def test_only_a_soft_floor_lets_a_saturated_choice_move(soft):
+def test_a_choice_at_the_floor_can_rise_again():
     def slope(choice):
         logits = torch.tensor([[[20.0, 0.0]]], requires_grad=True)
-        policy = Categorical(logits, [2], 0.01, 0.99, None, soft)
+        policy = Categorical(logits, [2], 0.01, 1.0, None)
         assert policy.probabilities[0, 0].tolist() == pytest.approx([0.99, 0.01], abs=1e-3)
         (-policy.probabilities[0, 0, choice]).backward()
         return float(logits.grad[0, 0, 1])
 
-    assert slope(1) == pytest.approx(-0.0098 if soft else 0, abs=1e-4)
+    assert slope(1) == pytest.approx(-0.0098, abs=1e-4)
     assert slope(0) == pytest.approx(0, abs=1e-8)  # the favourite is not pushed any further ahead
 
 

@@ -12,9 +12,9 @@ def demonstrations(action, count=40):
     return [Trajectory.from_arrays(np.zeros((2, 2)), [action], None, terminated=True) for _ in range(count)]
 
 
-@pytest.mark.parametrize("scale_free", [False, True])
-def test_they_are_cloned_and_leave_the_critics_and_popart_untouched(make_agent, scale_free):
-    agent = make_agent(DISCRETE, demonstrations(2), **QUICK, bindings=[f"PopArtLayer.scale_free = {scale_free}"])
+@pytest.mark.parametrize("init_nu", [100.0, None])
+def test_they_are_cloned_and_leave_the_critics_and_popart_untouched(make_agent, init_nu):
+    agent = make_agent(DISCRETE, demonstrations(2), **QUICK, bindings=[f"PopArtLayer.init_nu = {init_nu}"])
     before = {name: value.clone() for name, value in agent.value_norm.state_dict().items()}
     metrics = agent.run(40)
     assert (decide(agent, 50, greedy=False) == 2).mean() > 0.8

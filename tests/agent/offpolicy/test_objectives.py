@@ -42,7 +42,7 @@ def worked(make_agent):
 
     def make(objective, *bindings):
         parts = {"actor_type": ConstantActor, "critic_type": SlopedCritics, "objective_type": objective}
-        plain = {"gamma": 0.5, "reward_multiplier": 1.0, "popart": False, "critic_loss_weight": 1.0}
+        plain = {"gamma": 0.5, "reward_multiplier": 1.0, "popart": False, "setup": {"critic_loss_weight": 1.0}}
         agent = make_agent(SPACES, traj=NO_MEMORY, bindings=bindings, num_critics=2, **parts, **plain)
         observations = {"observation": np.zeros((3, 2), np.float32)}
         episode = Trajectory(observations, np.float32([[0.5], [-0.5]]), np.float32([1, 2]), terminated=True)
@@ -89,7 +89,7 @@ def test_td3_bc_s_losses(worked):
 def test_td3_bc_clips_its_target_s_noise(worked):
     agent, batch = worked(TD3BCObjective, "TD3BCObjective.target_noise = 1e6", "TD3BCObjective.noise_clip = 0.125")
     states = agent.encode(batch, batch.lengths)
-    firsts = {round(float(agent.objective.targets(batch, states, agent)[0]), 4) for _ in range(30)}
+    firsts = {round(float(agent.objective.targets(batch, states, agent.heads)[0]), 4) for _ in range(30)}
     assert firsts == {1 + 0.5 * 1.25, 1 + 0.5 * 1.75}
 
 
@@ -101,7 +101,7 @@ def test_td3_bc_refuses_choices(make_agent):
 @pytest.mark.parametrize("objective", [IQLObjective, TD3BCObjective])
 def test_each_improves_on_random_data(make_agent, objective):
     data = episodes(SPACES, lambda actions: actions[:, 0], truncated=True)
-    bindings = ["PopArtLayer.scale_free = True", "IQLObjective.d_hidden = 16", "IQLObjective.beta = 10.0"]
+    bindings = ["IQLObjective.d_hidden = 16", "IQLObjective.beta = 10.0"]
     agent = make_agent(SPACES, data, **QUICK, bindings=bindings, gamma=0.0, objective_type=objective)
     agent.run(300)
     assert decide(agent)[0, 0] > 0.5  # the data's mean is 0

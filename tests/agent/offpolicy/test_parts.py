@@ -8,14 +8,10 @@ import torch
 from toy_agents import CONTINUOUS, DISCRETE, QUICK, decide, episodes, gradients, pack
 
 from ginrl.agent import (
-    Actor,
-    Agent,
     BaseActor,
     BaseCritics,
     Distribution,
     IQLObjective,
-    MultiTaskAgent,
-    NCriticsTwoHot,
     Objective,
     TanhNormal,
 )
@@ -77,37 +73,15 @@ def returning(terms):
 def test_an_actor_without_a_density_follows_critics_of_one_s_own(make_agent):
     data = episodes(CONTINUOUS, lambda actions: -np.square(actions[:, 0] - 1), truncated=True)
     parts = {"actor_type": Regressor, "critic_type": Quadratic, "learning_rate_factors": {"critics": 5.0}}
-    bindings = ["PopArtLayer.scale_free = True"]
-    agent = make_agent(CONTINUOUS, data, **QUICK, **parts, bindings=bindings, gamma=0.0, average_rate=0.1)
+    agent = make_agent(CONTINUOUS, data, **QUICK, **parts, gamma=0.0, average_rate=0.1)
     agent.run(300)
     assert decide(agent)[0, 0] == pytest.approx(1, abs=0.15)
 
 
 def test_the_actor_s_loss_does_not_train_critics_of_one_s_own(make_agent):
-    agent = make_agent(CONTINUOUS, critic_type=Quadratic, critic_loss_weight=0.0, offline_coeff=0.0)
+    agent = make_agent(CONTINUOUS, critic_type=Quadratic, setup={"critic_loss_weight": 0.0}, offline_coeff=0.0)
     moved = {name.split(".")[0] for name in gradients(agent, pack(CONTINUOUS, episodes(CONTINUOUS, count=2)))}
     assert "actor" in moved and "critics" not in moved
-
-
-def test_a_subclass_that_swaps_the_actor_acts_with_the_one_it_trains(make_agent):
-    class Swapping(Agent):
-        def __post_init__(self):
-            super().__post_init__()
-            self.actor = Actor(self.d_state, self.setup.spaces.actions, 1, d_hidden=9)
-
-    data = [episode for episode in episodes(DISCRETE, steps=1) if episode.actions[0] == 2]
-    agent = make_agent(DISCRETE, data, Swapping, **QUICK, average_rate=0.5, online_coeff=0.0, fake_filter=True)
-    agent.run(100)
-    assert agent.target_actor.mlp.output.in_features == 9
-    assert (decide(agent, 200, greedy=False) == 2).mean() > 0.9
-
-
-def test_two_hot_critics_need_no_other_agent_and_the_other_agent_keeps_the_recipe(make_agent):
-    recipe = ["Agent.n_step = 5", "Agent.gamma = 0.5", "MultiTaskAgent.gamma = 0.25"]
-    plain = make_agent(DISCRETE, bindings=recipe, critic_type=NCriticsTwoHot)
-    multi = make_agent(DISCRETE, kind=MultiTaskAgent, bindings=recipe)
-    assert (multi.n_step, multi.gamma) == (5, 0.25)
-    torch.testing.assert_close(plain.state_dict(), multi.state_dict())
 
 
 def test_an_auxiliary_loss_is_added_and_reaches_the_encoders(make_agent):
@@ -153,7 +127,10 @@ def test_a_part_learns_at_its_own_rate(make_agent):
         ({"auxiliary_losses": [returning(lambda batch, states: {"error": batch.rewards})]}, "Mine .* ends in 'loss'"),
         ({"auxiliary_losses": [returning(lambda batch, states: {"actor_loss": batch.rewards})]}, "another objective"),
         ({"learning_rate_factors": {"acter": 2.0}}, r"names 'acter', but the parts are \['actor'"),
-        ({"compile": True}, "Agent.fixed_shape_batches = True"),
+        (
+            {"objective_type": IQLObjective, "entropy_coeff": 0.1},
+            "Agent.entropy_coeff has no effect under IQLObjective",
+        ),
     ],
 )
 def test_a_broken_part_is_named(make_agent, settings, message):

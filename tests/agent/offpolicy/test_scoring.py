@@ -48,8 +48,7 @@ def offers(count, steps=1):
 
 def test_what_is_learnt_of_two_actions_holds_for_the_others(make_agent):
     settings = {"objective_type": BoltzmannObjective, "offline_coeff": 0.0, "reward_multiplier": 1.0}
-    bindings = ["PopArtLayer.scale_free = True"]
-    agent = make_agent(OFFERS, list(offers(200)), offer_agent, NO_MEMORY, bindings=bindings, **settings)
+    agent = make_agent(OFFERS, list(offers(200)), offer_agent, NO_MEMORY, **settings)
     agent.run(100)
     shown = 0.1 + 0.8 * np.eye(4, dtype=np.float32)
     steps = Timesteps({"observation": shown}, np.zeros((4, 5), np.float32), np.zeros(4, int), None)
@@ -109,7 +108,7 @@ def test_the_actor_s_target_is_a_softmax_over_the_legal_actions(make_agent):
 def test_a_choice_that_the_actor_has_ruled_out_comes_back(make_agent, critics):
     data = episodes(DISCRETE, lambda actions: actions == 2, steps=1, count=60, terminated=True)
     settings = {"objective_type": BoltzmannObjective, "critic_type": critics, "offline_coeff": 0.0}
-    agent = make_agent(DISCRETE, data, bindings=["Actor.soft_floor = True"], **QUICK, **settings)
+    agent = make_agent(DISCRETE, data, **QUICK, **settings)
     with torch.no_grad():
         agent.actor.mlp.output.bias[2] = -10.0
     agent.run(100)

@@ -21,16 +21,26 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(n_step, expected):
     assert targets.T.tolist() == [rewards.tolist(), expected]
 
 
-@pytest.mark.parametrize(("minimum", "shares"), [(True, {0: 0.75, 4: 0.25}), (False, {0: 0.25, 2: 0.5, 4: 0.25})])
-def test_critics_are_drawn_with_replacement_for_each_entry(minimum, shares):
+@pytest.mark.parametrize(
+    ("values", "minimum", "shares"),
+    [([0, 4], True, {0: 1}), ([0, 4], False, {2: 1}), ([0, 4, 8], True, {0: 2 / 3, 4: 1 / 3})],
+)
+def test_distinct_critics_are_drawn_for_each_entry(values, minimum, shares):
     torch.manual_seed(0)
-    reduced = reduce_critics(torch.tensor([0.0, 4.0])[:, None, None].expand(2, 2000, 2), 2, minimum)
+    reduced = reduce_critics(torch.tensor(values).float()[:, None, None].expand(-1, 2000, 2), 2, minimum)
     assert {v: (reduced == v).float().mean().item() for v in shares} == pytest.approx(shares, abs=0.03)
+
+
+@pytest.mark.parametrize(("init_nu", "sigma"), [(None, 1e-4), (100.0, 50**0.5)])
+def test_popart_starts_from_the_first_batch_unless_init_nu_is_bound(init_nu, sigma):
+    popart = PopArtLayer(1, init_nu=init_nu)
+    popart.update(torch.tensor([[0.0], [2e-4]]))
+    assert popart.sigma.item() == pytest.approx(sigma, rel=1e-3)
 
 
 def test_popart_moves_its_moments_and_preserves_values():
     torch.manual_seed(0)
-    popart, outputs = PopArtLayer(3, beta=0.3), torch.randn(10, 3)
+    popart, outputs = PopArtLayer(3, beta=0.3, init_nu=100.0), torch.randn(10, 3)
     before = popart.to_returns(popart(outputs))
     for _ in range(30):
         popart.update(200 + torch.tensor([1.0, 30, 900]) * torch.randn(4000, 3))
@@ -44,7 +54,7 @@ def test_popart_ignores_masked_rows_and_can_be_switched_off():
     masked.update(torch.tensor([[3.0], [1e6]]), torch.tensor([True, False]))
     for popart in (plain, off):
         popart.update(torch.tensor([[3.0]]))
-    assert (masked.mu, masked.nu) == (plain.mu, plain.nu)
+    assert (masked.mu, masked.variance) == (plain.mu, plain.variance)
     assert off.to_returns(off(torch.tensor([7.0]))).item() == 7
 
 

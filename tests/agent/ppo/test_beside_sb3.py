@@ -82,12 +82,12 @@ def test_advantages_losses_and_gradients_agree(name):
 
     for parameter in model.policy.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)  # so that some ratios are clipped
-    loss, terms = ppo.loss(steps.minibatch(np.arange(STEPS)), prepared)
-    (loss.total / loss.count).backward()
+    loss, terms = ppo.loss((steps.minibatch(np.arange(STEPS)), prepared))
+    loss.backward()
     model.train()
     logged = {key.removeprefix("train/"): value for key, value in model.logger.name_to_value.items()}
     assert 0.1 < logged["clip_fraction"] < 0.9
-    ours = [loss.total.detach() / loss.count, terms["policy_loss"], terms["value_loss"], -terms["entropy"]]
+    ours = [loss.detach(), terms["policy_loss"], terms["value_loss"], -terms["entropy"]]
     theirs = [logged[key] for key in ("loss", "policy_gradient_loss", "value_loss", "entropy_loss")]
     assert list(map(float, ours)) == pytest.approx(theirs, rel=1e-4)
     for ours, theirs in pairs(ppo, model.policy):

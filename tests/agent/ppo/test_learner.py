@@ -137,7 +137,7 @@ def test_cloning_needs_no_environment(toy_data, tmp_path):
 
 def test_cloning_data_without_rewards_teaches_the_value_nothing(tmp_path):
     rng = np.random.default_rng(0)
-    np.savez(tmp_path / "a.npz", obs=rng.normal(size=(40, 2)), acts=np.zeros(40), episode=np.arange(40) // 10)
+    np.savez(tmp_path / "a.npz", obs=rng.normal(size=(40, 2)), acts=np.zeros(40, int), episode=np.arange(40) // 10)
     run_ppo(tmp_path / "run", *CLONING, *NO_ENVIRONMENT, f"OfflineDataset.path = {str(tmp_path / 'a.npz')!r}")
     losses = [row["learn/value_loss"] for row in records(tmp_path / "run") if "learn/value_loss" in row]
     assert losses and not any(losses)

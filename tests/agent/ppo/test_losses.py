@@ -7,9 +7,7 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from torch import distributions as d
 
 from ginrl.agent.distributions import ExactBernoulli, ExactCategorical, Normal
-from ginrl.agent.ppo.heads import PolicyHead
 from ginrl.agent.ppo.losses import adapted_kl_weight, clipped_surrogate, gae, standardized, value_error
-from ginrl.data.actions import ActionCodec
 
 
 @pytest.mark.parametrize("terminated, expected", [(True, [0.75, -1]), (False, [2.0, 4])])
@@ -65,9 +63,6 @@ def test_a_distribution_agrees_with_torch_s(kind):
     torch.testing.assert_close(new.log_prob(actions), their_new.log_prob(actions.view(3, *their_new.event_shape)))
     torch.testing.assert_close(new.entropy(), their_new.entropy())
     torch.testing.assert_close(new.kl_from(old.parameters), d.kl_divergence(their_old, their_new))
-    rebuilt = PolicyHead(1, ActionCodec(SPACES[kind]), "orthogonal", 0.0).distribution_of(new.parameters)
-    torch.testing.assert_close(rebuilt.entropy(), their_new.entropy())
-    torch.testing.assert_close(rebuilt.log_prob(actions), new.log_prob(actions))
     many = KINDS[kind][0](settings[1][0].repeat(4000, 1), settings[1][1]).sample(generator)
     torch.testing.assert_close(many.view(4000, 3, 4).mean(0), their_new.mean.reshape(3, 4), atol=0.07, rtol=0)
     torch.testing.assert_close(new.mode(), their_new.mode.reshape(3, 4).float())
