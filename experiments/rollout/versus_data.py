@@ -16,6 +16,7 @@ WINDOW_STEPS = 256
 MOST_STEPS = 2000  # on either side of a search for nearest neighbours
 WIDEST = 512  # numbers in an observation; among images, the nearest neighbour says little
 FEWEST_MATCHES = 10
+LAG = 4  # steps; from one step to the next, a demonstrator's noise outweighs what a smooth policy changes
 
 
 class Stretch(NamedTuple):
@@ -60,8 +61,9 @@ def _recorded(dataset: Dataset, spaces: Spaces, with_observations: bool) -> Iter
 
 
 def _action_change(stretches: Sequence[Stretch]) -> float:
-    """The mean absolute difference between an action and the one before."""
-    changes = np.concatenate([np.diff(stretch.actions, axis=0) for stretch in stretches])
+    """The mean absolute difference between actions that lie a few steps apart."""
+    lagged = [(actions, max(min(LAG, len(actions) - 1), 1)) for _, actions, _ in stretches]
+    changes = np.concatenate([actions[lag:] - actions[:-lag] for actions, lag in lagged])
     return float(np.abs(changes).sum() / max(changes.size, 1))
 
 
