@@ -26,7 +26,6 @@ def doors(prize):
         "GymTask.env_id = @Doors",
         "small/GymTask.kwargs = {'sign': -1.0}",
         f"large/GymTask.kwargs = {{'prize': {prize}, 'noise': 0.3}}",
-        "FFTstepEncoder.hide_rl2s = True",
     ]
 
 
@@ -88,7 +87,7 @@ def test_a_tasks_reward_scale_changes_neither_learning_nor_selection(tmp_path, t
 
 def test_one_agent_learns_a_small_task_beside_a_large_noisy_one(tmp_path):
     budget = ["Experiment.epochs = 3", "Experiment.train_batches_per_epoch = 20", "Experiment.batch_size = 32"]
-    dev = run(tmp_path, *doors(1000.0), *budget, "Experiment.dev_episodes = 10")
+    dev = run(tmp_path, *doors(1000.0), *budget, "FFTstepEncoder.hide_rl2s = True", "Experiment.dev_episodes = 10")
     assert dev["train"]["dev"]["small/mean_return"] == 1
     assert dev["train"]["dev"]["large/mean_return"] > 700
 

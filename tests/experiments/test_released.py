@@ -187,14 +187,14 @@ def test_old_module_paths_work_only_while_an_old_run_is_open(copy):
         config.load([], ["import ginrl.agent.filters"])
 
 
-def test_a_stored_sweep_is_compared_and_gains_a_seed(copy, ginrl):
+def test_a_stored_sweep_is_compared_and_its_new_runs_are_not_pooled_with_the_old(copy, ginrl):
     study = copy(SECOND / "sweep")
     assert "3.369" in ginrl("compare", study).out
     first = study / "has_dset_edit_rights=True-seed0"
     command = ["--vary", "Experiment.has_dset_edit_rights = [False]", "--seeds", "0-1", "--dir", study]
     ginrl("sweep", first / "config.gin", *command)
     arms = json.loads(ginrl("compare", study, "--json").out)["arms"]
-    assert sorted(len(arm["seeds"]) for arm in arms.values()) == [1, 2]
+    assert sorted(arm["seeds"] for arm in arms.values()) == [[0], [0], [1]]
 
 
 def test_a_run_opens_with_other_values_of_settings_that_are_gone(copy):
