@@ -77,8 +77,9 @@ def test_each_task_may_have_its_own_data_and_unlabelled_data_is_refused(tmp_path
 @pytest.mark.parametrize("train", [run, run_ppo])
 def test_a_tasks_reward_scale_changes_neither_learning_nor_selection(tmp_path, train):
     """A power of two scales floats exactly, so the weights must agree bit for bit."""
-    plain = train(tmp_path / "plain", *doors(1.0))["train"]
-    scaled = train(tmp_path / "scaled", *doors(4096.0))["train"]
+    unseen = ["FFTstepEncoder.hide_rl2s = True"] if train is run else []  # PPO's encoder never sees a reward
+    plain = train(tmp_path / "plain", *doors(1.0), *unseen)["train"]
+    scaled = train(tmp_path / "scaled", *doors(4096.0), *unseen)["train"]
     assert plain["updates"] > 0
     assert not differing(*(tensors(tmp_path / name, plain["epochs"]) for name in ("plain", "scaled")))
     assert scaled["checkpoint"] == plain["checkpoint"]
