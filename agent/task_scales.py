@@ -32,12 +32,12 @@ class TaskScales:
     def active(self) -> bool:
         """Whether there are several tasks. Ask only once the dataset is open."""
         if self._peaks is None:
-            blocks = self._setup.dataset._blocks()
+            blocks = self._setup.dataset._blocks
             tasks = self._setup.tasks
             if tasks is None:  # there is no environment, so the data decides
-                tasks = sorted(task or "" for task in tasks_in(blocks))
+                tasks = sorted(task or "" for task in tasks_in(blocks()))
             self._peaks = {task: [] for task in tasks if len(tasks) > 1}
-            self.observe(trajectories_in(blocks))
+            self.observe(trajectories_in(blocks()) if self._peaks else ())
             self._unfinished = {}
         return bool(self._peaks)
 

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from toy_runs import TINY, checkpoint, column, differing, flags, records, run, run_ppo, stored, tensors
 
 from ginrl.agent.task_scales import TaskScales
-from ginrl.data import Trajectory, UserError, Window
+from ginrl.data import Trajectory, UserError
 from ginrl.envs import Episode, GymTask, MultiTask, Scenario
 from ginrl.experiments import load_policy
 from ginrl.experiments.cli import cli
@@ -137,13 +137,19 @@ def test_an_episode_that_does_not_report_success_is_a_failure():
 
 def test_relabelled_rewards_are_scaled_before_their_task_has_paid_anything():
     scales = TaskScales(None, gamma=0.9)
-    scales.resume({"task_scales": {"paid": 4.0, "unpaid": 0.0}})
+    scales.resume({"task_peaks": {"paid": [4.0], "unpaid": []}})
+    scaled = scales.scaled(np.float32([0, 1, 0, 1000, 0, 0]), ["paid", "unpaid", "unpaid"], [3, 3, 3])
+    assert scaled.tolist() == [0, 0.25, 0, 1, 0, 0]
 
-    def window(task, reward):
-        return Window(replace(Trajectory.from_arrays(np.zeros((3, 1)), [0, 0], [0, reward]), task=task), 0, 2)
 
-    factors = scales.factors([window("paid", 1), window("unpaid", 1000), window("unpaid", 0)])
-    assert factors.tolist() == pytest.approx([0.25, 0.001, 1])
+def test_one_rare_loss_does_not_set_a_task_s_scale():
+    def paying(reward):
+        return replace(Trajectory.from_arrays(np.zeros((2, 1)), [0], [reward], terminated=True), task="rare")
+
+    scales = TaskScales(None, gamma=0.9)
+    scales.resume({"task_peaks": {"rare": [], "other": []}})
+    scales.observe([paying(-1000), *[paying(2)] * 30, *[paying(0)] * 900])
+    assert scales.metrics()["rare/reward_scale"] == 2
 
 
 def test_weights_are_shares_of_the_steps_whatever_the_episodes_lengths():

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from torch import distributions as d
 
 from ginrl.agent.distributions import ExactBernoulli, ExactCategorical, Normal
@@ -42,7 +41,6 @@ def test_standardizing_survives_equal_advantages():
     assert standardized(np.float32([1, 3])).tolist() == [-1, 1] and not standardized(np.float32([2, 2])).any()
 
 
-SPACES = {"choice": Discrete(4), "choices": MultiDiscrete([2, 2]), "bits": MultiBinary(4), "gaussian": Box(-1, 1, (4,))}
 KINDS = {
     "choice": (lambda x, _: ExactCategorical.from_logits(x, [4], None), lambda x, _: d.OneHotCategorical(logits=x)),
     "choices": (
