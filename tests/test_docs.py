@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import toy_tutorial
 from toy_runs import column
 
 ROOT = Path(__file__).parents[1]
@@ -39,25 +40,30 @@ def installed(tmp_path_factory):
 
 
 def follow(page, folder, env):
-    """Writes each block that opens with a file's name, runs each shell block, and returns what they print."""
-    printed = ""
+    """Writes each block that opens with a file's name, and runs each shell block."""
     for language, text in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL):
         if language == "bash":
-            printed += run(["bash", "-ec", text], folder, env)
+            run(["bash", "-ec", text], folder, env)
         else:
             with (folder / re.match(r"# ([\w.]+)", text)[1]).open("a") as file:
                 file.write(text)
-    return printed
 
 
 def test_the_tutorial_beats_its_data_and_gets_the_policy_out(installed, tmp_path):
     (tmp_path / "agent.py").write_text("raise RuntimeError('a file of the user must not shadow ginrl.agent')")
-    printed = follow("tutorial.md", tmp_path, installed)
+    toy_tutorial.write_files(tmp_path)
+    (tmp_path / "example.py").write_text(toy_tutorial.IN_PYTHON)
+    printed = run(["python", "example.py"], tmp_path, installed)
     phases = json.loads((tmp_path / "runs/puck/summary.json").read_text())["phases"]
     data = phases["pretrain"]["data"]["offline_mean_return"]
     assert 0.7 * data < phases["pretrain"]["heldout"]["mean_return"] < 0
     assert 0.5 * data < phases["finetune"]["heldout"]["mean_return"] < 0
     assert abs(float(re.search(r"The puck ends at (\S+)", printed)[1])) < 0.15
+
+    table = printed.partition("The run is in")[0]
+    assert "finetune" in table and table in run(["bash", "-ec", toy_tutorial.AS_COMMANDS], tmp_path, installed)
+    assert "which has finished" in (tmp_path / "runs/puck/log.txt").read_text()
+    assert max(len(text.splitlines()) for text in (toy_tutorial.IN_PYTHON, toy_tutorial.AS_COMMANDS)) <= 10
 
 
 def test_every_part_can_be_replaced(installed, tmp_path):

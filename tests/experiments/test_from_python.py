@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import toy_tutorial
 from toy_envs import Cue
 from toy_runs import PHASES, TINY, TINY_PPO, contents, records, stored
 
@@ -36,6 +37,13 @@ class Corridor(gym.Env):
 episodes = [Trajectory.from_arrays(np.arange(4.0)[:, None], [1, 1, n % 2], [1, 1, n % 2], True) for n in range(4)]
 settings = {"Experiment.env_mode": "async", "Experiment.env_workers": 1}
 """
+BRIEFLY = {  # for the tutorial, which test_docs.py runs at its full length
+    "pretrain/Experiment.train_batches_per_epoch": 1,
+    "finetune/Experiment.train_batches_per_epoch": 1,
+    "Experiment.env_steps": 800,
+    "Experiment.heldout_episodes": 2,
+    "Experiment.env_mode": "sync",
+}
 
 
 def test_a_notebook_s_environment_and_episodes_train_in_workers_and_the_run_goes_on_elsewhere(
@@ -61,11 +69,17 @@ def test_a_notebook_s_environment_and_episodes_train_in_workers_and_the_run_goes
         cell(f"import sys; sys.path.append({str(TINY.parent)!r})\n{NOTEBOOK}")
         assert "<th>heldout mean_return</th>" in cell(call)["text/html"]
         cell("STEPS = 1\nenv = Corridor(); env.reset(); assert env.step(0)[2]")  # the class is still the notebook's
+
+        toy_tutorial.write_files(tmp_path)
+        cell(toy_tutorial.IN_PYTHON.replace('budget, "runs/puck"', f'budget | {BRIEFLY}, "runs/puck"'))
+        assert cell("env.steps")["text/plain"] == "25"
     finally:
         client.stop_channels()
         kernel.shutdown_kernel(now=True)
 
-    [folder] = Path("runs").iterdir()
+    phases = json.loads(Path("runs/puck/summary.json").read_text())["phases"]
+    assert [phase["updates"] for phase in phases.values()] == [2, 2]
+    [folder] = set(Path("runs").iterdir()) - {Path("runs/puck")}
     names = {"__name__": "__main__"}
     for part in NOTEBOOK.split("\n\n", 1):  # a kernel compiles the imports apart, which changes the bytecode
         exec(part, names)
