@@ -180,7 +180,7 @@ def started(config: Config) -> Iterator[tuple[Run, DistributedRuntime]]:
             raise UserError(f"Experiment.mixed_precision is one setting per run, but the phases have {precisions}.")
         longest_hang = max(each.env_timeout * (each.env_restarts + 1) for each in experiments)
         timeout = min(run.rank_timeout or RANK_TIMEOUT + longest_hang, LONGEST_TIMEOUT)
-        runtime = DistributedRuntime(precisions.pop(), timeout)
+        runtime = DistributedRuntime(precisions.pop(), timeout, run.device)
         del experiments  # a user's dataset may hold its data from the start
         choose_backend.cache_clear()  # so that each run's log names its attention backend
         torch.set_num_threads(run.threads or threads)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal
 
 import gin
 
@@ -32,6 +33,8 @@ class Run:
     """Takes those weights although the observations or actions differ. Where shapes do, loads the layers that fit."""
     threads: Resumable[PositiveInt | None] = None
     """torch's CPU threads. None leaves its default."""
+    device: Resumable[Literal["auto", "cpu", "cuda"]] = field(default="auto", kw_only=True)
+    """Where the networks run. 'auto' takes a GPU if there is one."""
     rank_timeout: Resumable[Positive | None] = field(default=None, kw_only=True)
     """Seconds for which one of several processes waits for the others. None is an hour, plus the time that an
     episode may lose to `Experiment.env_timeout` and `env_restarts`."""

@@ -162,6 +162,8 @@ def test_the_gpu_benchmark_counts_the_same_real_steps_in_both_precisions(monkeyp
     for windows, steps in (("full", 20 + 20), ("ragged", 16 + 20)):
         row = rows[f"{windows}, bf16, sdpa"]
         assert (row["steps/s"], row["float32"], row["peak GFLOP/s"]) == (steps, steps, 2 * 1024 * 512 * 2048 / 1e9)
+        assert rows[f"{windows}, bf16, sdpa with cuDNN"] == row
+    assert "acting on new shapes, bf16, sdpa with cuDNN" in rows and not torch.backends.cuda.cudnn_sdp_enabled()
 
 
 def test_both_sides_of_the_ppo_benchmark_have_the_same_network_and_settings():

@@ -17,6 +17,7 @@ from ginrl.encoders.attention import choose_backend
 from ginrl.experiments import load_policy, train
 from ginrl.experiments.loading.request import ConfigRequest
 from ginrl.experiments.metrics.logger import MetricsLogger, Progress
+from ginrl.experiments.run import started
 from ginrl.experiments.runtime import distributed
 
 GRU = ["Experiment.traj_encoder_type = @GRUTrajEncoder", "GRUTrajEncoder:\n d_hidden = 8\n d_output = 8"]
@@ -132,6 +133,32 @@ def test_the_large_configs_use_bf16_on_a_processor_that_has_it(capability, on_cp
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: on_cpu)
     for name in ("pokemon_small_rl", "webshop_smollm"):
         assert ConfigRequest([name]).load().value("Experiment.mixed_precision") == "auto"
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: capability is not None)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
-    assert distributed._best_precision() == precision
+    assert distributed._best_precision(capability is not None) == precision
+
+
+def test_a_run_can_leave_a_visible_gpu_alone_and_the_next_can_take_it(monkeypatch):
+    monkeypatch.delenv("ACCELERATE_USE_CPU", raising=False)
+    monkeypatch.setattr(distributed.PartialState, "default_device", CARD)
+
+    def device(*bindings):
+        with started(ConfigRequest([TINY], bindings).load()) as (_, runtime):
+            return runtime.device.type
+
+    try:
+        assert [device(f"Run.device = {name!r}") for name in ("cpu", "auto", "cpu")] == ["cpu", CARD.type, "cpu"]
+    finally:
+        distributed.AcceleratorState._reset_state(True)
+
+
+def test_a_run_that_asks_for_a_missing_gpu_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(UserError, match="Run.device = 'cuda', but"):
+        train(TINY, {"Run.device": "cuda"}, tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_run_switches_cudnn_s_attention_off():
+    torch.backends.cuda.enable_cudnn_sdp(True)
+    distributed.DistributedRuntime()
+    assert not torch.backends.cuda.cudnn_sdp_enabled()

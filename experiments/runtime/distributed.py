@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import torch
 from accelerate import Accelerator
-from accelerate.state import AcceleratorState
+from accelerate.state import AcceleratorState, PartialState
 from accelerate.utils import InitProcessGroupKwargs, broadcast, gather_object, parse_flag_from_env
 from torch import Tensor, nn
 
@@ -32,9 +32,9 @@ def _keep_freed_memory() -> None:
         mallopt(M_TRIM_THRESHOLD, 2**30)
 
 
-def _best_precision() -> str:
+def _best_precision(on_cuda: bool) -> str:
     """bf16 on a card or a CPU that has instructions for it, and float32 elsewhere."""
-    if torch.cuda.is_available() and not parse_flag_from_env("ACCELERATE_USE_CPU"):
+    if on_cuda:
         has_bf16 = torch.cuda.get_device_capability() >= (8, 0)
     else:
         has_bf16 = torch.cpu._is_avx512_bf16_supported()  # pyright: ignore[reportPrivateUsage]
@@ -44,16 +44,22 @@ def _best_precision() -> str:
 class DistributedRuntime:
     """This process's place in the run. A rank is one of the processes that train together."""
 
-    def __init__(self, mixed_precision: str = "no", timeout: float = RANK_TIMEOUT) -> None:
+    def __init__(self, mixed_precision: str = "no", timeout: float = RANK_TIMEOUT, device: str = "auto") -> None:
         """A rank waits up to `timeout` seconds for the others. The first runtime of a process fixes that time."""
+        cpu = device == "cpu" or parse_flag_from_env("ACCELERATE_USE_CPU")
+        on_cuda = not cpu and torch.cuda.is_available()
+        if device == "cuda" and not on_cuda:
+            cause = "ACCELERATE_USE_CPU is set" if cpu else f"torch {torch.__version__} sees no CUDA device"
+            raise UserError(f"Run.device = 'cuda', but {cause}. To use the CPU, bind Run.device = 'cpu'.")
         if mixed_precision == "auto":
-            mixed_precision = _best_precision()
+            mixed_precision = _best_precision(on_cuda)
         process_group = InitProcessGroupKwargs(backend=None, timeout=timedelta(seconds=timeout))
-        # accelerate keeps the first precision that a process asks for, and has no public way to change it. A program
-        # may call `train` more than once.
-        AcceleratorState._reset_state()  # pyright: ignore[reportPrivateUsage]
+        # accelerate keeps the first precision and device that a process asks for, and has no public way to change
+        # them. A program may call `train` more than once.
+        changes_device = PartialState._shared_state.get("_cpu", cpu) != cpu  # pyright: ignore[reportPrivateUsage]
+        AcceleratorState._reset_state(changes_device)  # pyright: ignore[reportPrivateUsage]
         try:
-            self._accelerator = Accelerator(mixed_precision=mixed_precision, kwargs_handlers=[process_group])
+            self._accelerator = Accelerator(mixed_precision=mixed_precision, cpu=cpu, kwargs_handlers=[process_group])
         except ValueError as error:
             raise UserError(f"Experiment.mixed_precision = '{mixed_precision}' cannot run here: {error}") from error
         self.device: torch.device = self._accelerator.device
@@ -62,9 +68,12 @@ class DistributedRuntime:
         if mixed_precision == "fp16" and self.device.type == "cpu":
             raise UserError("Experiment.mixed_precision = 'fp16' needs a GPU. On a CPU use 'bf16' or 'no'.")
         if "LOCAL_RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > self.ranks:
-            raise UserError("Several processes were launched, but there is no GPU. Set ACCELERATE_USE_CPU=true.")
+            raise UserError("Several processes were launched, but there is no GPU. Bind Run.device = 'cpu'.")
         if self.device.type == "cpu":
             _keep_freed_memory()
+        # cuDNN's attention builds a plan for each new shape, in up to a second (PyTorch pull request 155958). Acting
+        # has a new shape for each number of environments, and a language model for each token.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         # torch's own, since a compiled graph cannot hold accelerate's.
         half = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(mixed_precision)
         self.autocast: Any = partial(torch.autocast, self.device.type, half) if half else nullcontext

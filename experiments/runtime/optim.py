@@ -60,6 +60,8 @@ class Optim:
         self._streak = torch.zeros((), device=runtime.device)  # of skipped updates in a row
         self._loss = torch.zeros((), device=runtime.device)
         self._one = torch.ones((), device=runtime.device)  # a Python 1 would be wrapped in a tensor at every use
+        if runtime.scaler:  # it makes its scale at first use, and a rank may have to unscale before it has had a loss
+            runtime.scaler.scale(self._one)
         if self.ranks > 1:
             for part in module.modules():
                 if isinstance(part, RunningMoments):

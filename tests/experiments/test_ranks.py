@@ -48,6 +48,10 @@ def test_two_unequal_halves_give_the_whole_batch_s_gradient_and_statistics(ranks
         torch.testing.assert_close(each["first"], whole["first"])
 
 
+def test_under_a_loss_scale_a_rank_with_no_loss_takes_the_other_s_gradient(ranks):
+    assert [each["scaled_gradient"] for each in ranks] == [3.0, 3.0]
+
+
 def test_the_ranks_weights_stay_identical(ranks):
     assert ranks[0]["updates"] == 50 and differing(ranks[0]["first"], ranks[0]["last"])
     assert not differing(ranks[0]["last"], ranks[1]["last"])
@@ -137,5 +141,5 @@ def test_processes_that_accelerate_did_not_join_are_refused(monkeypatch):
     DistributedRuntime()
     monkeypatch.setenv("LOCAL_RANK", "0")
     monkeypatch.setenv("WORLD_SIZE", "2")
-    with pytest.raises(UserError, match="ACCELERATE_USE_CPU=true"):
+    with pytest.raises(UserError, match="Run.device = 'cpu'"):
         DistributedRuntime()

@@ -115,6 +115,14 @@ def refusal(folder):
         return str(error)
 
 
+def scaled_gradient(engine):
+    """Of a first update under fp16's loss scale, in which only the first rank has a loss."""
+    net = torch.nn.Linear(1, 1, bias=False)
+    with patch.object(engine, "scaler", torch.amp.GradScaler("cpu")):
+        Optim(net, engine, 0.1).gradient([] if engine.rank else [Loss(6 * net.weight.sum(), 2)])
+    return net.weight.grad.item()
+
+
 if __name__ == "__main__":
     out, written = Path(sys.argv[1]), []
     with started(ConfigRequest([TINY], ["Experiment.env_timeout = 100"]).load()) as (_, engine):
@@ -123,6 +131,7 @@ if __name__ == "__main__":
     seen |= {"ppo": learn_ppo(engine), "language": learn_language(engine)}
 
     seen |= {"timeout": timeout, "decay": decay(engine), "numpy": weights_from_numpy(out / "numpy")}
+    seen["scaled_gradient"] = scaled_gradient(engine)
     seen["epochs"] = stop_on_a_local_metric(out / "stopping", engine.rank)
     seen["refusal"] = refusal(out / f"apart-{engine.rank}")
     seen["safe"] = search_and_replay(out / "safe")
