@@ -25,6 +25,7 @@ from .phase import Phase
 
 MOST_FRAMES = 80  # of a film; a longer episode is shown as a time-lapse
 FRAME_MILLISECONDS = 100
+SHORTEST_MILLISECONDS = 3000  # a film of few frames is slowed down
 
 
 def is_filmed(phase: Phase) -> bool:
@@ -70,5 +71,6 @@ def _play(phase: Phase, rows: Sequence[dict[str, Any]], frames: Path) -> None:
 
 def _animation(frames: Sequence[Path]) -> bytes:
     first, *rest = map(Image.open, frames)
-    first.save(gif := io.BytesIO(), "gif", save_all=True, append_images=rest, duration=FRAME_MILLISECONDS, loop=0)
+    duration = max(FRAME_MILLISECONDS, SHORTEST_MILLISECONDS // len(frames))
+    first.save(gif := io.BytesIO(), "gif", save_all=True, append_images=rest, duration=duration, loop=0)
     return gif.getvalue()
