@@ -26,6 +26,16 @@ def checked(encoder: nn.Module, output: Tensor, rows: int) -> Tensor:
     return output
 
 
+def embed(encoder: nn.Module, steps: Timesteps[Tensor]) -> Tensor:
+    """A timestep encoder's output (N, d_output) for stored steps, whose previous action may be unknown."""
+    rl2 = steps.rl2
+    if (action := getattr(encoder, "missing_action", None)) is not None:
+        is_missing = (steps.time > 0) & ~rl2[:, 1:].any(1)
+        rl2 = rl2.clone()
+        rl2[:, 1 + action] += is_missing
+    return checked(encoder, encoder(steps.observations, rl2), rl2.shape[0])
+
+
 def require_finite(output: np.ndarray) -> None:
     if not np.isfinite(output).all():
         raise UserError("The policy's output is NaN or infinite. Check the encoders, and the observations' scale.")

@@ -1,5 +1,7 @@
 """Metamon's turn encoder (Grigsby et al., arXiv 2504.04395): a transformer over one turn's words and numbers."""
 
+from typing import Literal
+
 import gin
 import torch
 import torch.nn.functional as F
@@ -154,6 +156,7 @@ class MetamonTstepEncoder(TstepEncoder):
         n_heads: PositiveInt = 5,
         scratch_tokens: PositiveInt = 4,  # the output has scratch_tokens * d_model features
         token_mask_aug: bool = False,  # replace random words of the training data with the unknown word
+        missing_action: Literal[8] | None = 8,  # stands for a previous action that a replay lacks; None gives zeros
     ) -> None:
         super().__init__()
         if d_model % n_heads:
@@ -161,6 +164,7 @@ class MetamonTstepEncoder(TstepEncoder):
         n_known, n_words, n_numbers = turn_layout(spaces, self)
         self.d_output = scratch_tokens * d_model
         self.token_mask_aug = token_mask_aug
+        self.missing_action = missing_action
         self.extra = nn.Linear(spaces.rl2_width, extra_emb_dim)
         self.turn = TransformerTurnEmbedding(
             n_known, n_words, n_numbers + extra_emb_dim, d_model, n_layers, n_heads, scratch_tokens

@@ -22,6 +22,7 @@ class TstepEncoder(nn.Module):
     """
 
     d_output: int  # the width of the output
+    missing_action: int | None = None  # the Discrete action to show where the data lacks the previous one, or zeros
 
     def forward(self, observations: dict[str, Tensor], rl2: Tensor) -> Tensor:
         """Returns (N, d_output).

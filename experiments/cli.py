@@ -254,7 +254,7 @@ def export(run: str, out: Path, checkpoint: str | None, as_json: bool) -> None:
 @click.option("--dir", "folder", metavar="RUN", required=True, help="A new folder.")
 @bindings_option
 def import_(policy: Path, folder: str, **request: Any) -> None:
-    """Make a run of an AMAGO state dict, whose model CONFIGS describe."""
+    """Make a run of an AMAGO or Metamon state dict, whose model CONFIGS describe."""
     from .commands.amago import import_policy
     from .loading.request import ConfigRequest
 

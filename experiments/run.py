@@ -196,7 +196,7 @@ def opened(
 ) -> Iterator[tuple[Run, RunContext]]:
     """Checks a new or resumed run, locks its folder, and records its start there.
 
-    `initialise` loads the first weights in place of `Run.init`.
+    `initialise` loads the first weights in place of `Run.init`, for a run that only stores them and so needs no data.
     """
     plan = request.plan(path)
     config = plan.config
@@ -221,7 +221,8 @@ def opened(
             weights_from = folder
         else:
             is_swept = StudyFolder(folder.path.parent).index.exists()
-            findings = preflight(config, run, context, initialise or run.initialise, is_swept=is_swept)
+            load = initialise or run.initialise
+            findings = preflight(config, run, context, load, is_swept=is_swept, needs_data=not initialise)
             weights_from = None if run.init_partial else run.init_folder
         if ignored := config.ignored(outside):
             raise UserError(

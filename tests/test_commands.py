@@ -8,6 +8,7 @@ import sys
 from itertools import groupby
 from pathlib import Path
 
+import gin
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ import torch
 from toy_battles import hold_simulator, replay, replay_name
 from toy_runs import TINY, flags, hold_metadrive, run, tensors
 
+from ginrl.data.pokemon import Vocabulary, battle_spaces
 from ginrl.envs.driving.env import ACTIONS, OBSERVATIONS
 from ginrl.envs.driving.task import MetaDriveTask
 from ginrl.envs.pokemon.simulator import Simulator
@@ -85,11 +87,22 @@ def maze_data(path):
     collect(None, ConfigRequest([TINY], bindings, "gymnasium_robotics:PointMaze_Large-v3"), "random", 2, path)
 
 
-def amago_policy(path):
+def save_for_import(weights, path):
     """Our names pass through the import unchanged, but for a norm's."""
-    run("source", "GymTask.env_id = 'CartPole-v1'", "Experiment.epochs = 0")
-    weights = tensors(Path("source"), 0)
+    path.parent.mkdir(parents=True, exist_ok=True)
     torch.save({re.sub(r"\.norm(\.weight|\.bias)$", r".norm.norm\1", k): v for k, v in weights.items()}, path)
+
+
+def amago_policy(path):
+    run("source", "GymTask.env_id = 'CartPole-v1'", "Experiment.epochs = 0")
+    save_for_import(tensors(Path("source"), 0), path)
+
+
+def metamon_policy(path):
+    Path("allreplaysv3.json").write_text('{"<blank>": 0}')
+    sizes = list(smaller(ConfigRequest(["pokemon_small_rl"]).load(), []))
+    with ConfigRequest(["pokemon_small_rl"], sizes).load().active(), gin.config_scope("pretrain"):
+        save_for_import(Experiment().make_learner(battle_spaces(Vocabulary("allreplaysv3.json"))).state_dict(), path)
 
 
 def replays(path):
@@ -113,6 +126,7 @@ INPUTS = {
     "pointmaze.hdf5": maze_data,
     "amago_run/buffer": episodes("CartPole-v1"),
     "policy.pt": amago_policy,
+    "small-rl/ckpts/policy_weights/policy_epoch_40.pt": metamon_policy,
     "model.gin": lambda path: path.write_text(TINY.read_text()),
     "metamon_operative.gin": lambda path: path.write_text("Agent.tau = 0.003"),
     "parsed-replays/": replays,

@@ -12,7 +12,7 @@ from ...encoders import TrajEncoder, VanillaAttention
 from ...encoders.bypass import Bypass
 from ...encoders.vectors import VectorFeatures, vector_keys
 from ..learner import Loss, set_training
-from ..policy import checked, width_of
+from ..policy import checked, embed, width_of
 from ..popart import PopArtLayer
 from .averaging import MovingAverages
 from .chunks import as_chunks, chunk_codec
@@ -165,7 +165,7 @@ class AgentModel(AgentSettings, nn.Module):
 
     def encode(self, steps: Timesteps[Tensor], lengths: tuple[int, ...]) -> Tensor:
         """The state (N, D) of every row, which is what the actor and the critics see."""
-        x = checked(self.tstep_encoder, self.tstep_encoder(steps.observations, steps.rl2), len(steps.rl2))
+        x = embed(self.tstep_encoder, steps)
         states = checked(self.traj_encoder, self.traj_encoder(x, steps.time, lengths), len(x))
         if self.vector_features is None:
             return states

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from ...data import Timesteps
 from ...encoders.packing import to_device
 from ..learner import Decision, Setup
-from ..policy import checked, require_finite, width_of
+from ..policy import checked, embed, require_finite, width_of
 from .context import Contexts
 from .heads import PolicyHead
 
@@ -23,8 +23,7 @@ class Trunk(nn.Module):
 
     def embed(self, steps: Timesteps[Tensor]) -> Tensor:
         """The timestep encoder's output for every row."""
-        encoder = self.tstep_encoder
-        return checked(encoder, encoder(steps.observations, steps.rl2), steps.rl2.shape[0])
+        return embed(self.tstep_encoder, steps)
 
     def forward(self, steps: Timesteps[Tensor], lengths: tuple[int, ...]) -> Tensor:
         """The state (N, D) of every row of windows of `lengths` rows."""

@@ -60,6 +60,8 @@ class ShowdownTask(Task):
         self.max_episode_steps = max_episode_steps
         self.mask_actions = mask_actions
         self.vocabulary = Vocabulary()  # a KeptFile, so the run stores a copy of it
+        for run in (saved_runs or {}).values():  # an opponent reads the same tokens
+            self.vocabulary.require_same(Path(run))
         self.observation: str = observation
         self.reward = reward_type()
         self._check_settings()

@@ -1,4 +1,4 @@
-"""`ginrl import`: turns an AMAGO state dict into a run."""
+"""`ginrl import`: turns a state dict of AMAGO's or Metamon's into a run."""
 
 import logging
 import pickle
@@ -27,7 +27,7 @@ log = logging.getLogger("ginrl")
 
 # Patterns in AMAGO's weight names, and ginrl's names for them. They are applied in order.
 RENAMES = [
-    (r"\.norm\.(weight|bias)$", r".\1"),
+    (r"(?<!\.emb_transformer)\.norm\.(weight|bias)$", r".\1"),  # AMAGO wraps its norms, and Metamon's encoder does not
     (r"\.norm\.scale$", ".weight"),  # an RMSNorm's gain
     (r"\.in_norm\.", ".input_norm."),
     (r"\.out_norm\.", ".norm."),
@@ -42,7 +42,18 @@ RENAMES = [
     (r"^popart\.", "value_norm."),
     (r"\.net\.inp_layer", ".first"),
     (r"\.net\.core_layers", ".rest"),
+    # Metamon's turn encoder
+    (r"\.extra_emb\.", ".extra."),
+    (r"\.turn_embedding\.", ".turn."),
+    (r"\.token_embedding\.text_emb\.", ".tokens.table."),
+    (r"\.multimodal_fuse\.text_emb\.", ".fuse.words."),
+    (r"\.multimodal_fuse\.num_emb\.", ".fuse.numbers."),
+    (r"\.emb_transformer\.layers\.(\d+)\.linear", r".emb_transformer.layers.\1.ff"),
+    (r"\.emb_transformer\.layers\.", ".emb_transformer.blocks."),
+    (r"\.tformer_embedding\.emb_transformer\.", ".transformer."),
+    (r"\.self_attn\.out_proj\.", ".out."),
 ]
+WORD_TABLE = "tstep_encoder.turn.tokens.table.weight"
 
 
 def read_state_dict(path: Path) -> dict[str, Tensor]:
@@ -87,6 +98,11 @@ def _renamed(theirs: dict[str, Tensor]) -> dict[str, Tensor]:
             continue
         for pattern, replacement in RENAMES:
             name = re.sub(pattern, replacement, name)
+        block, is_joined, kind = name.partition(".self_attn.in_proj_")
+        if is_joined and value.ndim:  # torch's attention has the queries' rows, and then the keys' and the values'
+            query, key_value = value.tensor_split([len(value) // 3])
+            weights |= {f"{block}.query.{kind}": query, f"{block}.key_value.{kind}": key_value}
+            continue
         weights[name.replace(".net.output_layer", f".rest.{last_critic_layer}")] = value
     return weights
 
@@ -105,6 +121,16 @@ def _in_our_layout(name: str, weights: dict[str, Tensor], ours: dict[str, Tensor
     return value
 
 
+def _check_vocabulary(policy: Path, weights: dict[str, Tensor], ours: dict[str, Tensor]) -> None:
+    """A checkpoint does not hold its words, so only their number can be checked."""
+    stored, own = (each[WORD_TABLE].shape[:1] if WORD_TABLE in each else () for each in (weights, ours))
+    if stored and own and stored != own:
+        raise UserError(
+            f"{policy} knows {stored[0] - 1:,} words, but the vocabulary has {own[0] - 1:,}. Bind Vocabulary.path to "
+            "the file that it was trained with. For the models of Metamon's paper that is allreplaysv3.json."
+        )
+
+
 def import_policy(policy: Path, request: ConfigRequest, path: PathLike) -> dict[str, Any]:
     """Stores the weights as the first checkpoint of a new run's first phase, from which `train` can go on."""
     theirs = read_state_dict(policy)
@@ -114,7 +140,9 @@ def import_policy(policy: Path, request: ConfigRequest, path: PathLike) -> dict[
     def initialise(learner: Learner) -> None:
         if getattr(getattr(learner, "traj_encoder", None), "rotary", False):
             raise UserError("Weights with pos_emb = 'rope' are not imported: AMAGO may pair other features than ginrl.")
-        load_weights(learner, translate(theirs, learner.state_dict()), str(policy))
+        weights = translate(theirs, ours := learner.state_dict())
+        _check_vocabulary(policy, weights, ours)
+        load_weights(learner, weights, str(policy))
 
     request = replace(request, configs=["learners/amago_defaults.gin", *request.configs])
     with opened(request, path, initialise) as (run, context), gin.config_scope([run.phases[0]]):

@@ -35,10 +35,8 @@ def _keep_freed_memory() -> None:
 def _best_precision(on_cuda: bool) -> str:
     """bf16 on a card or a CPU that has instructions for it, and float32 elsewhere."""
     if on_cuda:
-        has_bf16 = torch.cuda.get_device_capability() >= (8, 0)
-    else:
-        has_bf16 = torch.cpu._is_avx512_bf16_supported()  # pyright: ignore[reportPrivateUsage]
-    return "bf16" if has_bf16 else "no"
+        return "bf16" if torch.cuda.get_device_capability() >= (8, 0) else "no"
+    return "bf16" if torch.cpu._is_avx512_bf16_supported() else "no"  # pyright: ignore[reportPrivateUsage]
 
 
 class DistributedRuntime:

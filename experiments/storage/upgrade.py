@@ -60,10 +60,12 @@ def _fixed(name: str, chosen_by: str, **values: float) -> dict[str, Removed]:
 # Reference("", "Actor", called=False). These are filled in first, so the tables below see them too.
 OLD_DEFAULTS: dict[str, Any] = {
     "OfflineDataset.quirks": dict.fromkeys(get_args(Quirk), False),  # no doubt about its files stops a resume
+    "Actor.soft_floor": False,
+    "PopArtLayer.scale_free": False,
+    "MetamonTstepEncoder.missing_action": None,
 }
 # The same for classes that no old run built.
 OLD_BEHAVIOUR = [Binding("", "EnvAdapter", "as_is", True, Place("an earlier release"))]
-OLD_DEFAULTS: dict[str, Any] = {"Actor.soft_floor": False, "PopArtLayer.scale_free": False}
 
 RENAMED: dict[str, Renamed] = {
     "Actor.soft_floor": Renamed(["Actor.prob_ceiling"], lambda *_: 1.0, unless=[False], step="Leave it out."),

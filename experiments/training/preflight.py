@@ -59,9 +59,11 @@ def preflight(
     initialise: Callable[[Learner], None] | None,
     step_environments: bool = False,
     is_swept: bool = False,
+    needs_data: bool = True,
 ) -> Findings:
     """`initialise` loads the first weights of a new run, and is None for a run that is resumed."""
     trial = _Trial(run, context, initialise, step_environments)
+    trial.has_experience |= not needs_data
     for name in run.phases:
         with gin.config_scope([name]):
             trial.try_phase(name)
@@ -95,6 +97,7 @@ class _Trial:
         self.experiments: dict[str, Experiment] = {}
         self.has_data = False  # offline data is given
         self.samples_data = False  # some phase draws batches from its dataset
+        self.has_experience = any(path.is_file() for path in context.folder.buffer.rglob("*"))
 
         self._context = context
         self._initialise = initialise
@@ -102,7 +105,6 @@ class _Trial:
         self._step_environments = step_environments
         self._weights: dict[str, Tensor] | None = None  # of the phase before
         self._trained_on = run.init_spaces() if initialise else None  # the spaces of the incoming weights
-        self._has_experience = any(path.is_file() for path in context.folder.buffer.rglob("*"))
         # The run that holds the files for the scenarios. None once an earlier phase will have written them.
         self._scenario_source: RunFolder | None = (run.init_folder if initialise else None) or context.folder
 
@@ -111,8 +113,8 @@ class _Trial:
         experiment.data._join_run(self._context.cache, self._context.folder.cache)
         spaces = self._in_learnt_units(name, experiment.find_spaces())
         self._open_inputs(experiment, spaces)
-        self._has_experience |= experiment.collects
-        if experiment.learns and not (self._has_experience or experiment.data.steps()):
+        self.has_experience |= experiment.collects
+        if experiment.learns and not (self.has_experience or experiment.data.steps()):
             raise UserError(
                 f"The phase '{name}' has nothing to learn from: it collects nothing, and there is no data. "
                 "Give --data, or learn from the environment alone with the config 'online'."
