@@ -19,7 +19,7 @@ MAY_IMPORT = {
 }
 # Each part of experiments/ may import only from those before it. docs/code.md has the same list.
 ORDER = ["config", "runtime", "storage", "metrics", "rollout", "settings", "run_settings", "experiment"]
-ORDER += ["loading", "training", "run", "analysis", "export", "commands", "cli", "__main__"]
+ORDER += ["loading", "training", "result", "run", "analysis", "export", "commands", "cli", "__main__"]
 
 
 def import_graph(root):

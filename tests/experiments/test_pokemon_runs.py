@@ -28,6 +28,7 @@ def test_the_reference_file_trains_on_real_replays(shared, ginrl, tmp_path):
     changed = differing(tensors(tmp_path, 0, "pretrain"), tensors(tmp_path, 1, "pretrain"))
     assert {"tstep_encoder.turn.tokens.table.weight", "actor.mlp.output.weight"} <= changed
     lines = [line for line in reference.read_text().splitlines() if line and not line.startswith("#")]
+    lines.remove("TformerTrajEncoder.causal = True")  # which is checked and dropped, since nothing else can run
     assert len(lines) > 60 and set(lines) <= set((tmp_path / "config.gin").read_text().splitlines())
     assert values(shared / "reference/metamon_pasted.txt") == values(reference)
 
