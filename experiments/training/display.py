@@ -1,6 +1,7 @@
 """Shows how far a phase has come: as a bar in a terminal or a notebook, and elsewhere as a line at intervals."""
 
 import logging
+import math
 import sys
 import time
 from collections.abc import Mapping
@@ -13,7 +14,7 @@ from ..metrics.panels import SUCCESS
 log = logging.getLogger("ginrl")
 BAR_SECONDS = 0.5  # between two drawings
 LINE_SECONDS = 30.0
-SETTLING_SECONDS = 10.0  # before the pace is trusted enough to warn by
+SLOW_IN_A_ROW = 5  # updates or epochs, before their pace is warned of; fewer may be those that compile
 VERY_LONG = 12 * 3600.0
 TAKES_LONG = (
     "At this pace the phase '%s' takes %s more. For less, lower Experiment.epochs or Experiment.env_steps, or start "
@@ -56,6 +57,7 @@ class ProgressDisplay:
         self.total = total
         self._start = self._older = self._newer = Mark(time.monotonic(), epochs)
         self._shown_at = self._start.time
+        self._streaks = dict.fromkeys(("epoch", "update"), (self._start, 0))  # the latest, and the slow ones up to it
 
     def show(self, epochs: float) -> None:
         """Takes the epochs that are done, with the share of the current one. It may be called after every update."""
@@ -69,9 +71,7 @@ class ProgressDisplay:
         if not self._shows or epochs <= self._older.epochs:
             return
         left = (total - epochs) * (now.time - self._older.time) / (epochs - self._older.epochs)
-        if left > VERY_LONG and now.time - self._older.time > SETTLING_SECONDS and not self._has_warned:
-            self._has_warned = True
-            log.warning(TAKES_LONG, self._phase, duration(left))
+        self._warn_if_slow(now)
         if not (is_due or epochs in (self._start.epochs + 1, total)):
             return
 
@@ -86,6 +86,15 @@ class ProgressDisplay:
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+
+    def _warn_if_slow(self, now: Mark) -> None:
+        kind = "update" if now.epochs % 1 else "epoch"
+        before, slow = self._streaks[kind]
+        left = (self.total - now.epochs) * (now.time - before.time) / ((now.epochs - before.epochs) or math.inf)
+        self._streaks[kind] = now, slow + 1 if left > VERY_LONG else 0
+        if self._streaks[kind][1] == SLOW_IN_A_ROW and not self._has_warned:
+            self._has_warned = True
+            log.warning(TAKES_LONG, self._phase, duration(left))
 
     def _scores(self) -> list[str]:
         scores = []

@@ -79,7 +79,8 @@ def estimate(run: Run, context: RunContext) -> list[str]:
     memory = f"{(own + workers + buffer) / GB:,.1f} of {capacity(torch.device('cpu')) / GB:,.0f} GB of memory"
     if (device := context.runtime.device).type == "cuda":
         memory += f", and {torch.cuda.max_memory_reserved(device) / GB:,.1f} of {capacity(device) / GB:,.0f} on the GPU"
-    return [*lines, f"On this machine the run takes about {duration(total)}, unless it stops early, and {memory}."]
+    whole = f"On this machine the run takes about {duration(total)} and {memory}."
+    return [*lines, f"{whole} An early stop or compiled updates shorten it."]
 
 
 def _estimate_phase(settings: Experiment, context: RunContext) -> tuple[dict[str, float], float, int]:
@@ -161,6 +162,8 @@ def _play(settings: Experiment, spaces: Spaces, learner: Learner, context: RunCo
 def _learn(settings: Experiment, learner: Learner, fresh: list[Trajectory], context: RunContext) -> tuple[int, float]:
     """How many updates the learner makes in a trial epoch, and the seconds of one."""
     optim = settings.make_optim(learner, context.runtime)
+    update = optim.update
+    optim.update = lambda loss, then, compile: update(loss, then, False)  # compiling would take a minute
 
     def epoch(experience: list[Trajectory]) -> list[float]:
         times = [perf_counter()]

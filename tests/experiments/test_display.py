@@ -43,6 +43,10 @@ def test_a_very_long_phase_says_so_once(pace):
     assert "'tune' takes 16 days more" in warning
 
 
+def test_updates_that_compile_are_not_taken_for_the_pace(pace):
+    assert not any("At this pace" in line for line in pace([60] * 3 + [0.01] * 400, total=125, updates=200))
+
+
 @pytest.mark.parametrize("stream", [{"isatty": lambda self: True}, {"__module__": "ipykernel.iostream"}])
 def test_a_terminal_and_a_notebook_get_a_bar_in_place_of_lines(stream, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "stderr", screen := type("Screen", (io.StringIO,), stream)())

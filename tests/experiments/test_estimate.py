@@ -38,13 +38,13 @@ def clock(monkeypatch):
     [
         (TINY, ["Experiment.train_batches_per_epoch = 20", "Agent.warmup_env_steps = 50"]),
         (TINY, ["Experiment.train_batches_per_epoch = 20", *PHASES]),
-        (TINY_PPO, ["Experiment.epochs = 1000", "Experiment.stop = {'env_steps': 240}"]),
+        (TINY_PPO, ["Experiment.epochs = 1000", "Experiment.stop = {'env_steps': 240}", "PPO.compile = False"]),
     ],
     ids=["warm-up", "phases", "on-policy"],
 )
 def test_the_estimate_is_what_the_run_then_takes(config, bindings, clock, tmp_path):
     _, lines = check(ConfigRequest([config], [*STEADY, *bindings]))
-    seconds, memory = re.search(r"run takes about (\d+) s, .* and ([\d.]+) of", lines[-1]).groups()
+    seconds, memory = re.search(r"run takes about (\d+) s and ([\d.]+) of", lines[-1]).groups()
     clock.now = 0.0
     train(config, [*STEADY, *bindings], tmp_path)
     assert int(seconds) == pytest.approx(clock.now, rel=0.1) and clock.now > 25
