@@ -43,7 +43,7 @@ class Optim:
         self.ranks = runtime.ranks
         self.learning_rate = learning_rate
         self.warmup_updates = warmup_updates
-        self.weight_decay = weight_decay
+        self.weight_decay = torch.tensor(weight_decay)  # a tensor, so that one compiled graph serves every value
         self.grad_clip = grad_clip
         self.decay = 1.0  # the share of the learning rate that its schedule leaves
         self.updates = 0
@@ -242,7 +242,7 @@ def _total_norm(tensors: list[Tensor]) -> Tensor:
     return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(tensors)))  # pyright: ignore
 
 
-def _adamw(rows: list[Any], rate: Any, weight_decay: float, divisor: Tensor | None, skip: Tensor) -> None:
+def _adamw(rows: list[Any], rate: Any, weight_decay: Tensor, divisor: Tensor | None, skip: Tensor) -> None:
     """Each row is a parameter, its gradient and its ADAM_STATE. Gradients are divided by `divisor`, and nothing changes
     if `skip` is 1.
 
@@ -272,7 +272,7 @@ def _adamw(rows: list[Any], rate: Any, weight_decay: float, divisor: Tensor | No
         lr=float(rate),
         beta1=BETAS[0],
         beta2=BETAS[1],
-        weight_decay=weight_decay,
+        weight_decay=float(weight_decay),
         eps=EPSILON,
         amsgrad=False,
         maximize=False,
