@@ -174,6 +174,8 @@ def smaller(config, typed):
     command that extends a run still does."""
     for phase in config.value("Run.phases", ["train"]):
         for key, most in MOST.items():
+            if key.startswith("Tformer") and any("traj_encoder_type" in binding for binding in typed):
+                continue
             most *= 2 if any(key in binding for binding in typed) else 1
             if (config.value(f"{phase}/{key}", getattr(Experiment, key.partition(".")[2], 0)) or 0) > most:
                 yield f"{phase}/{key} = {most}"

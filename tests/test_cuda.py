@@ -56,11 +56,10 @@ def test_a_run_learns_a_short_tmaze_resumes_and_acts_on_the_cpu(device, precisio
         "TMaze.length = 1",
         "Experiment:\n env_mode = 'sync'\n batch_size = 64\n train_timesteps_per_epoch = 8\n heldout_episodes = 20",
         "Experiment:\n train_batches_per_epoch = 20\n lr_warmup_steps = 10\n dev_episodes = 16",
-        "Agent.average_rate = 0.1",
-        "EpsilonGreedy:\n eps_start = 0.1\n eps_end = 0.1",
+        "Agent:\n average_rate = 0.1\n warmup_env_steps = 0\n random_start_steps = 0\n target_entropy_share = 0.3",
     ]
     train(["tmaze"], [*bindings, "Experiment.epochs = 2"], tmp_path)
     summary = train(["tmaze"], [*bindings, "Experiment.epochs = 20"], tmp_path)
-    assert summary["phases"]["train"]["heldout"]["mean_return"] == 1
+    assert summary["phases"]["finetune"]["heldout"]["mean_return"] == 1
     policy = load_policy(tmp_path)
     assert [policy.act(observation, greedy=True) for observation in ([-1, 0], [0, 1])] == [0, 3]

@@ -40,7 +40,8 @@ class Agent(AgentModel, Learner):
     def __post_init__(self) -> None:
         super().__post_init__()
         setup = self.setup
-        self._explorer = Explorer(self.exploration_type() if self.exploration_type else None, setup.spaces.actions)
+        schedule = self.exploration_type() if self.exploration_type else None
+        self._explorer = Explorer(schedule, setup.spaces.actions, self.objective.least_epsilon)
         self._exploring_policy: NetworkPolicy | None = None
         schedule_type = self.cloning_schedule_type
         self._cloning_schedule = TaskCloningSchedules(schedule_type, setup.tasks) if schedule_type else None

@@ -65,9 +65,13 @@ class BilevelEpsilonGreedy(EpsilonGreedy):
 
 
 class Explorer:
-    """Adds a schedule's noise to the actions of a fixed set of slots. With no schedule it adds none."""
+    """Adds a schedule's noise to the actions of a fixed set of slots. With no schedule it adds none.
 
-    def __init__(self, schedule: EpsilonGreedy | None, actions: ActionCodec) -> None:
+    `least` is an ε that the schedule cannot go under.
+    """
+
+    def __init__(self, schedule: EpsilonGreedy | None, actions: ActionCodec, least: float = 0.0) -> None:
+        self.least = least
         self.schedule = schedule
         self.codec = actions
         self.steps = 0
@@ -77,8 +81,8 @@ class Explorer:
 
     def __call__(self, slots: np.ndarray, steps: Timesteps[np.ndarray], actions: np.ndarray) -> np.ndarray:
         """The encoded actions (S, A), with noise."""
-        if self.schedule is not None:
-            actions = self._add_noise(self._epsilon(self.schedule, slots, steps.time), steps, actions)
+        epsilon = np.zeros(len(slots)) if self.schedule is None else self._epsilon(self.schedule, slots, steps.time)
+        actions = self._add_noise(np.maximum(epsilon, self.least), steps, actions)
         return self.codec.random(self.rng, len(actions), steps.illegal) if self.uniform else actions
 
     def _epsilon(self, schedule: EpsilonGreedy, slots: np.ndarray, time: np.ndarray) -> np.ndarray:

@@ -43,7 +43,7 @@ class Optim:
         self.ranks = runtime.ranks
         self.learning_rate = learning_rate
         self.warmup_updates = warmup_updates
-        self.weight_decay = torch.tensor(weight_decay)  # a tensor, so that one compiled graph serves every value
+        self.weight_decay = weight_decay
         self.grad_clip = grad_clip
         self.decay = 1.0  # the share of the learning rate that its schedule leaves
         self.updates = 0
@@ -119,7 +119,7 @@ class Optim:
         self.gradient(losses)
         rate = self._next_rate()
         gradients = {name: p.grad for name, p in self.parameters.items() if p.grad is not None}
-        return self._descend(gradients, self._loss, rate) | {"learning_rate": rate}
+        return self._descend(gradients, self._loss, rate, self.weight_decay) | {"learning_rate": rate}
 
     def update(self, loss: MeanLoss, then: Callable[[], None], compile: bool) -> Update:
         """Micro-batches and fp16's loss scale are left to the eager update."""
@@ -145,7 +145,7 @@ class Optim:
             if self.ranks > 1:
                 mean, *parts = self._weighted_mean([mean, *gradients.values()], count)
                 gradients = dict(zip(gradients, parts, strict=True))
-            terms = terms | self._descend(gradients, mean, rate)
+            terms = terms | self._descend(gradients, mean, rate, decay)
             then()
             return list(terms), torch.stack(list(terms.values()))
 
@@ -162,7 +162,8 @@ class Optim:
         if not compile or self.runtime.scaler:
             return eager
         names, parameters = list(self.parameters), list(self.parameters.values())
-        rate, count = torch.zeros_like(self._one), torch.zeros_like(self._one)  # tensors, since they change
+        # Tensors, so that one graph serves every value.
+        rate, count, decay = (torch.full_like(self._one, value) for value in (0, 0, self.weight_decay))
         for name in names:
             self._adam_state(name)
         graph = Compiled(whole, self.runtime.device)
@@ -186,7 +187,7 @@ class Optim:
         return self._adam[name]
 
     @torch.no_grad()
-    def _descend(self, gradients: dict[str, Tensor], loss: Tensor, rate: Tensor | float) -> dict[str, Tensor]:
+    def _descend(self, gradients: dict[str, Tensor], loss: Tensor, rate: Any, weight_decay: Any) -> dict[str, Tensor]:
         """Clips the gradients, and steps the parameters that have one."""
         norm = _total_norm(list(gradients.values())) if gradients else loss * 0
         divisor = (norm / self.grad_clip).clamp(min=1) if self.grad_clip else None
@@ -194,7 +195,7 @@ class Optim:
         for (factor, _), group in self._groups.items():
             rows = [(p, gradients[name], *self._adam_state(name)) for name, p in group.items() if name in gradients]
             if rows:
-                _adamw(rows, rate * factor, self.weight_decay, divisor, skip)
+                _adamw(rows, rate * factor, weight_decay, divisor, skip)
         self._skipped.add_(skip)
         self._streak.add_(self._one).mul_(skip)
         return {"loss": loss, "grad_norm": norm}
@@ -242,7 +243,7 @@ def _total_norm(tensors: list[Tensor]) -> Tensor:
     return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(tensors)))  # pyright: ignore
 
 
-def _adamw(rows: list[Any], rate: Any, weight_decay: Tensor, divisor: Tensor | None, skip: Tensor) -> None:
+def _adamw(rows: list[Any], rate: Any, weight_decay: Any, divisor: Tensor | None, skip: Tensor) -> None:
     """Each row is a parameter, its gradient and its ADAM_STATE. Gradients are divided by `divisor`, and nothing changes
     if `skip` is 1.
 
@@ -269,10 +270,10 @@ def _adamw(rows: list[Any], rate: Any, weight_decay: Tensor, divisor: Tensor | N
         squares,
         [],
         steps,
-        lr=float(rate),
+        lr=rate,
         beta1=BETAS[0],
         beta2=BETAS[1],
-        weight_decay=float(weight_decay),
+        weight_decay=weight_decay,
         eps=EPSILON,
         amsgrad=False,
         maximize=False,

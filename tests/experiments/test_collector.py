@@ -112,7 +112,7 @@ def test_the_offline_and_online_paths_give_the_same_batches_and_targets(tmp_path
     for dataset in (offline, experiment.data.datasets[1]):
         batch = Batch.pack(dataset.sample(np.random.default_rng(0), 16, Sampling(4)), spaces).map(torch.as_tensor)
         torch.manual_seed(0)
-        targets = agent.targets(batch, agent.encode(batch, batch.lengths))
+        targets = agent.heads.targets(batch, agent.encode(batch, batch.lengths))
         results.append([batch.observations, batch.rl2, batch.time, batch.terminated, batch.lengths, targets])
     torch.testing.assert_close(*results, rtol=0, atol=0)
     assert batch.terminated.any() and set(batch.rewards.tolist()) == {0, 1}

@@ -154,6 +154,7 @@ def test_partial_init_is_a_choice_and_lists_whole_layers(toy_run, tmp_path, capl
     old, new = tensors(toy_run, 2, "second"), tensors(tmp_path, 0)
     changed = differing(old, new)
     assert "tstep_encoder.input_norm.t" in changed and all(name.startswith("tstep_encoder.") for name in changed)
+    changed.add("tstep_encoder.input_norm.limit")  # the same in both, and left out with the rest of its layer
     assert all(f" {name}:" in skipped if name in changed else f" {name}\n" in loaded for name in new)
 
 
@@ -182,7 +183,7 @@ def test_dropout_batch_norm_and_tied_weights(tmp_path):
         policy.act([1, 0])
     assert policies[0].probabilities.tolist() == policies[1].probabilities.tolist()
     loaded = policies[0]._single.policy.network.state_dict()
-    assert not differing(loaded, {name: weights[name] for name in loaded})
+    assert not differing(loaded, {name: weights[name.removeprefix("chooser.")] for name in loaded})
 
 
 def test_flags_for_parts_that_the_learner_lacks_are_refused_and_a_file_s_get_one_warning(tmp_path, caplog):

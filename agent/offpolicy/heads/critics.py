@@ -148,7 +148,7 @@ class Critics(BaseCritics):
         if self.tabular:
             return (prepared * actions[..., None]).sum(-2)
         weight = (self.first.weight.detach() if fixed else self.first.weight)[:, self.d_state :]
-        actions = actions.clamp(-0.999, 0.999) if self.clamp else actions
+        actions = actions.float().clamp(-0.999, 0.999) if self.clamp else actions.float()
         with full_precision(actions):  # two proposals can differ by less than bf16 resolves
             if actions.shape[1] == 1:  # the same action under every discount: its share is computed once, too
                 shared = _affine(prepared.float(), actions[:, 0].expand(len(weight), -1, -1), weight[:, 1:])

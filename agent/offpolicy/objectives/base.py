@@ -23,6 +23,8 @@ class Objective(nn.Module):
 
     allows_missing_rewards: bool = False
     """Whether it never takes the rewards of the steps in `batch.extras['reward_missing']` for real ones."""
+    least_epsilon: float = 0.0
+    """The exploration noise that it needs when collecting, whatever `Agent.exploration_type` gives."""
     ignores: Sequence[str] = ()
     """Settings of `Agent` that it does not read. Binding one of them is an error."""
 

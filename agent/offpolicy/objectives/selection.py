@@ -20,6 +20,7 @@ from .entropy import EntropyBonus
 from .filters import standardized
 
 LARGEST_WEIGHT = 20.0  # of a step in cloning
+RANDOM_CHOICES = 0.02  # their share in collection. Choices have no editor, and selection never tries what it rates low.
 FIRST_ENTROPY_WEIGHT = 0.003
 TARGET_ENTROPY = -1.0  # of an edit, in each dimension
 
@@ -42,6 +43,7 @@ class SelectionObjective(Objective):
             raise UserError("SelectionObjective learns one discount. Set Agent.use_multigamma = False.")
         self.online = heads.setup.collects
         self.editor = None
+        self.least_epsilon = 0.0 if heads.actions.kind == "continuous" else RANDOM_CHOICES
         if self.online and radius and heads.actions.kind == "continuous":
             self.editor = Editor(heads.d_state, heads.actions.width, radius / heads.chunk_length**0.5)
             self.entropy = EntropyBonus(heads.actions, 1, FIRST_ENTROPY_WEIGHT, TARGET_ENTROPY, 0.0)
