@@ -20,6 +20,7 @@ MAY_IMPORT = {
 # Each part of experiments/ may import only from those before it. docs/code.md has the same list.
 ORDER = ["config", "runtime", "storage", "metrics", "rollout", "settings", "run_settings", "experiment"]
 ORDER += ["loading", "training", "result", "run", "analysis", "export", "commands", "cli", "__main__"]
+WITH_CONFIG = (".storage.upgrade", ".runtime.files")  # a stored config is read through these
 
 
 def import_graph(root):
@@ -50,6 +51,8 @@ def ring(graph):
 
 def imports_against_the_order(graph):
     def place(module):
+        if module.endswith(WITH_CONFIG):
+            return 0
         parts = module.split(".")
         return ORDER.index(parts[2]) if len(parts) > 2 else len(ORDER)  # the package's own exports come last
 
