@@ -57,7 +57,8 @@ class ProgressDisplay:
         self.total = total
         self._start = self._older = self._newer = Mark(time.monotonic(), epochs)
         self._shown_at = self._start.time
-        self._streaks = dict.fromkeys(("epoch", "update"), (self._start, 0))  # the latest, and the slow ones up to it
+        # The latest of each kind, and how many in a row have been slow.
+        self._streaks: dict[str, tuple[Mark, int]] = dict.fromkeys(("epoch", "update"), (self._start, 0))
 
     def show(self, epochs: float) -> None:
         """Takes the epochs that are done, with the share of the current one. It may be called after every update."""
