@@ -46,7 +46,7 @@ def write_d4rl(path: Path, episodes: list[Trajectory]) -> None:
 class FineTuning:
     """Work in updates: one epoch's learning, with all parts built from the config as a run builds them."""
 
-    def __init__(self, env: str, compile: bool) -> None:
+    def __init__(self, env: str, compile: bool, precision: str = "no") -> None:
         self._scratch = tempfile.TemporaryDirectory()
         folder = Path(self._scratch.name)
         self._rng = np.random.default_rng(0)
@@ -58,7 +58,7 @@ class FineTuning:
         with ConfigRequest([CONFIG], bindings, env, [folder / "data.h5"]).load().active():
             experiment = experiment_of("finetune")
             spaces = experiment.find_spaces()
-            runtime = DistributedRuntime()
+            runtime = DistributedRuntime(precision)
             with gin.config_scope(["finetune"]):
                 self.learner = experiment.make_learner(spaces, runtime)
                 self.optim = experiment.make_optim(self.learner, runtime)
@@ -75,9 +75,9 @@ class FineTuning:
 
 
 def default_config(repeats: int = REPEATS) -> Rows:
-    """What `Agent.compile` gives. It needs a C++ compiler, and takes minutes."""
+    """The shipped update over the eager one in float32. It needs a C++ compiler, and takes minutes."""
     for env in ENVIRONMENTS:
-        works = {"eager": FineTuning(env, compile=False), "compiled": FineTuning(env, compile=True)}
+        works = {"eager": FineTuning(env, compile=False), "compiled": FineTuning(env, compile=True, precision="auto")}
         started = time.perf_counter()  # wall time, which covers the compiler's own processes
         works["compiled"]()
         row = {"seconds for the first epoch": time.perf_counter() - started} | rates(dict(works), repeats)

@@ -240,10 +240,10 @@ def judge(folder, *names):
 @pytest.mark.parametrize(
     ("scores", "peer", "missed"),
     [
-        ((2400, 3300, 3300), 3000, []),
-        ((2399, 3400, 3400), 3000, ["the floor of 2400 on mean_return"]),
-        ((2900, 3000, 3070), 2000, ["the target of 3000"]),
-        ((3000, 3000, 3000), 3001, ["the best peer's 3001"]),
+        ((2560, 3520, 3520), 3200, []),
+        ((2559, 3600, 3600), 3200, ["the floor of 2560 on mean_return"]),
+        ((3100, 3200, 3270), 2000, ["the target of 3200"]),
+        ((3200, 3200, 3200), 3201, ["the best peer's 3201"]),
     ],
 )
 def test_a_mean_is_held_to_its_target_and_its_best_peer_and_each_seed_to_four_fifths(tmp_path, scores, peer, missed):
@@ -260,7 +260,7 @@ def test_the_door_needs_its_success_as_well_as_its_return(tmp_path):
     for seed in range(3):
         write_record(tmp_path, "door", seed, 2000, mean_success=0.8)
     result = judge(tmp_path, "door")
-    assert re.findall("MISSES (.*)", result.output) == ["the target of 0.85"] and result.exit_code == 1
+    assert re.findall("MISSES (.*)", result.output) == ["the target of 0.95"] and result.exit_code == 1
 
 
 @pytest.mark.parametrize("scores, missed", [((0.0, 0.1, 0.08), False), ((0.0, 0.1, 0.02), True)])

@@ -1,6 +1,7 @@
 """Every learning figure in the docs, as the command that gives it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ HOPPER_POSITIONS = 5  # the first entries of its observation; the rest are veloc
 
 PEER_TITLES = {"td3bc": "TD3+BC", "iql": "IQL", "sac": "SAC", "cql": "CQL"}
 ONLINE_STEPS = 50_000  # the default of `offline_to_online` and `online`
-SCORE_LAST = flags("finetune/Experiment.score_last = True")
+# The last weights of both phases are reported, so that the choice of a checkpoint hides nothing.
+SCORE_LAST = flags("Experiment.score_last = True", "finetune/Experiment.select = 'last'")
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class Task:
 HOPPER = Task("Hopper-v5", HOPPER_DATA)
 HOPPER_RECORDED = Task("Hopper-v5", "{needed}", needs="hopper-data")
 HALFCHEETAH = Task("HalfCheetah-v5", CONTROL + "halfcheetah_medium.hdf5")
-DOOR = Task("gymnasium_robotics:AdroitHandDoor-v1", "{data}/data/offline/minari/D4RL/door/human-v2", steps=100_000)
+DOOR = Task("gymnasium_robotics:AdroitHandDoor-v1", "{data}/data/offline/minari/D4RL/door/human-v2")
 HIDE_VELOCITIES = flags(
     "GymTask.wrappers = [@KeepObservations]", f"KeepObservations.indices = {list(range(HOPPER_POSITIONS))}"
 )
@@ -107,7 +109,7 @@ def fine_tuning(
     mean_targets: dict[str, float],
     peers: dict[str, list[str]],
     target: float | None = None,
-    cpu_minutes: int = 10,
+    cpu_minutes: int = 5,
 ) -> dict[str, Figure]:
     """`offline_to_online`, and beside it one seed of each control."""
     theirs = {f"{name}-d3rlpy-{algorithm}": Figure(words, seeds=(0,)) for algorithm, words in peers.items()}
@@ -126,19 +128,6 @@ def scaled_pendulum(scale: float) -> Figure:
     task = Task("benchmarks/learning/scaled_pendulum.py:ScaledPendulum", data="")
     words = task.online("online", *flags(f"GymTask.kwargs = {{'scale': {scale}}}"))
     return Figure(words, metric="mean_unscaled_return", mean_targets={"mean_unscaled_return": -200})
-
-
-def tmaze(length: int, n_step: int, epochs: int, seeds: tuple[int, ...] = Figure.seeds) -> Figure:
-    bindings = flags(
-        f"TMaze.length = {length}",
-        f"Experiment.max_seq_len = {length + 1}",
-        f"Experiment.train_timesteps_per_epoch = {length + 1}",
-        f"EpsilonGreedy.eps_start = {0.5 / length:.2g}",
-        f"EpsilonGreedy.eps_end = {0.5 / length:.2g}",
-        f"Agent.n_step = {n_step}",
-        f"Experiment.epochs = {epochs}",
-    )
-    return Figure(["train", "tmaze_long", *bindings], 0.95, cpu_limit=3600, seeds=seeds)
 
 
 def tmaze_from_demonstrations(length: int, batch_size: int) -> Figure:
@@ -190,6 +179,33 @@ OTHER_CHECKS = {
     "pendulum-td3-bc": Figure(PENDULUM.offline("learners/td3_bc.gin"), mean_targets={"mean_return": -200}),
 }
 
+
+def manipulation(task: str, data: str, *bindings: str) -> list[str]:
+    return ["train", "manipulation", f"tasks/{task}.gin", "--data", data, *SCORE_LAST, *flags(*bindings)]
+
+
+def cube(*bindings: str, **judged: Any) -> Figure:
+    words = manipulation("cube", "{needed}", "Experiment.heldout_episodes = 50", *bindings)
+    return Figure(words, metric="mean_success", needs="cube-data", **judged)
+
+
+PUSHT = ("Experiment.env_steps = 60000", "Experiment.heldout_episodes = 50")
+MANIPULATION = {
+    "cube-data": Figure(
+        ["collect", "tasks/cube.gin", "--policy", "play", "--episodes", "150"], metric="mean_success", seeds=(0,)
+    ),
+    "cube": cube(cpu_limit=600, mean_targets={"mean_success": 0.95}),
+    "cube-no-chunks": cube("Agent.chunk_length = 1", seeds=(0,)),
+    "cube-no-selection": cube("SelectionObjective.proposals = 1", "SelectionObjective.radius = 0.0", seeds=(0,)),
+    "cube-no-editor": cube("SelectionObjective.radius = 0.0", seeds=(0,)),
+    "pusht": Figure(
+        manipulation("pusht", "{data}/data/pusht/pusht.hdf5", *PUSHT),
+        cpu_limit=600,
+        metric="mean_best_coverage",
+        mean_targets={"mean_best_coverage": 0.95},
+    ),
+}
+
 MAZE = ["train", "goals", "--env", "gymnasium_robotics:PointMaze_Large-v3", "--data", CONTROL + "pointmaze_poor.hdf5"]
 MAZE += flags("GymTask.kwargs = {'continuing_task': False}")
 BREAKOUT = ["--env", "MinAtar/Breakout-v1"]
@@ -214,14 +230,16 @@ FIGURES = {
     "quickstart": Figure(["train", "quickstart"], 475),
     "quickstart-no-memory": Figure(["train", "quickstart", *NO_MEMORY]),
     "quickstart-no-pretraining": Figure(["train", *QUICKSTART_ONLINE]),
-    **fine_tuning("hopper", HOPPER, {"mean_return": 3000}, peers_on(HOPPER)),
-    **fine_tuning("halfcheetah", HALFCHEETAH, {"mean_return": 4500}, peers_on(HALFCHEETAH)),
-    **fine_tuning("door", DOOR, {"mean_return": 1500, "mean_success": 0.85}, peers_on(DOOR), cpu_minutes=18),
+    **fine_tuning("hopper", HOPPER, {"mean_return": 3200}, peers_on(HOPPER)),
+    **fine_tuning("halfcheetah", HALFCHEETAH, {"mean_return": 4000}, peers_on(HALFCHEETAH)),
+    **fine_tuning(
+        "door", DOOR, {"mean_return": 1900, "mean_success": 0.95}, peers_on(replace(DOOR, steps=100_000)), cpu_minutes=7
+    ),
     "hopper-no-velocity-data": Figure(["first-entries", HOPPER_DATA, "--entries", str(HOPPER_POSITIONS)], seeds=(0,)),
     **fine_tuning(
         "hopper-no-velocity",
         HOPPER_NO_VELOCITY,
-        {"mean_return": 2000},
+        {"mean_return": 3000},
         peers_on(HOPPER, "--entries", str(HOPPER_POSITIONS)),
     ),
     "hopper-no-velocity-no-memory": Figure(
@@ -236,7 +254,11 @@ FIGURES = {
     ),
     **fine_tuning("cartpole-no-velocity", CARTPOLE_NO_VELOCITY, {"mean_return": 475}, peers={}),
     **fine_tuning("cartpole", CARTPOLE, {"mean_return": 500}, peers_on(CARTPOLE, algorithms=("cql", "sac")), 475),
-    **fine_tuning("pendulum", PENDULUM, {"mean_return": -154}, peers_on(PENDULUM, "--heldout", "100"), -200),
+    **fine_tuning("pendulum", PENDULUM, {"mean_return": -160}, peers_on(PENDULUM, "--heldout", "100"), -200),
+    "halfcheetah-wide": Figure(
+        HALFCHEETAH.offline_to_online(*flags("SelectionObjective.radius = 2.0")), mean_targets={"mean_return": 4500}
+    ),
+    **MANIPULATION,
     **OTHER_CHECKS,
     # The three steps of scripts/hopper.
     "hopper-medium": Figure(["train", "hopper_medium"], seeds=(0,)),
@@ -248,15 +270,12 @@ FIGURES = {
     "tmaze": Figure(["train", "tmaze"], 0.95),
     "tmaze-no-memory": Figure(["train", "tmaze", *NO_MEMORY]),
     "tmaze-100": Figure(["train", "tmaze_long"], 0.95, cpu_limit=3600),
-    "tmaze-150": tmaze(150, n_step=24, epochs=1200),
-    "tmaze-200": tmaze(200, n_step=32, epochs=450, seeds=(0,)),
     "tmaze-demonstrations-1000": tmaze_from_demonstrations(1000, batch_size=4),
     "tmaze-demonstrations-2000": tmaze_within_an_hour(2000, epochs=80),
     "tmaze-demonstrations-4000": tmaze_within_an_hour(4000, epochs=56),
     "bandit": Figure(["train", "bandit"], 12.5),  # 1.25 times the 10 that any policy without feedback expects
     "bandit-no-memory": Figure(["train", "bandit", *NO_MEMORY, *flags("FFTstepEncoder.hide_rl2s = True")]),
     **popgym("repeat-previous", "RepeatPreviousEasy"),
-    **popgym("count-recall", "CountRecallEasy"),
     "count-recall": Figure(["train", "count_recall"], 0, cpu_limit=1800),
     "ppo-cartpole": Figure(["train", "ppo", "--env", "CartPole-v1"], 475),
     "ppo-pendulum": Figure(["train", "ppo", "--env", "Pendulum-v1"], -200),

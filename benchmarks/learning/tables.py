@@ -39,9 +39,13 @@ def data(name: str, folder: Path) -> str:
 
 
 def pretrained(name: str, folder: Path) -> str:
-    """The phase before the last, if it learnt or started from weights that had. A script's phase has neither."""
+    """The phase before the last, if it learnt or started from weights that had. A script's phase has neither.
+
+    Its last weights count, if they were scored.
+    """
     before = [seed[-2] for seed in phases(name, folder) if len(seed) > 1]
-    return scores(name, (phase.get("heldout") for phase in before if phase["updates"] or not phase["env_steps"]))
+    learnt = [phase for phase in before if phase["updates"] or not phase["env_steps"]]
+    return scores(name, (phase.get("heldout_last", phase.get("heldout")) for phase in learnt))
 
 
 def heldout(name: str, folder: Path) -> str:

@@ -12,7 +12,7 @@ PHASES = ("demonstrate", "pretrain", "finetune")
 
 
 def fit_to_run(layers: Sequence[Sequence[Statement]]) -> list[list[Statement]]:
-    """A run with data or weights to start from reads learners/selection.gin in place of learners/from_scratch*.gin.
+    """A run with data or weights to start from reads learners/selection.gin in place of learners/from_scratch.gin.
 
     A recipe's bindings for a phase that the run does not have are left out, so that it can go after any config.
     """
@@ -30,7 +30,7 @@ def fit_to_run(layers: Sequence[Sequence[Statement]]) -> list[list[Statement]]:
     def fitted(source: Path | str, statements: list[Statement]) -> list[Statement]:
         if not (isinstance(source, Path) and source.parent == recipes):
             return statements
-        if has_prior and source.stem.startswith("from_scratch"):
+        if has_prior and source.stem == "from_scratch":
             return read_config(recipes / "selection.gin")
         return [each for each in statements if not (isinstance(each, Binding) and each.scope in absent)]
 

@@ -125,7 +125,6 @@ CHANGED: dict[str, str] = {
 # Shipped gin files that are gone, as patterns without '.gin'.
 REMOVED_FILES = {
     "learners/any_control_task": "Leave it out. learners/off_policy.gin has its discount.",
-    "learners/choices": "Include learners/from_scratch_choices.gin and phases/cheap_steps.gin.",
     "learners/finetune": "Include phases/finetune.gin.",
     "learners/pretrain": "Include phases/pretrain.gin.",
     "learners/short_budget": "Include learners/off_policy.gin, and learners/selection.gin or from_scratch.gin.",

@@ -55,7 +55,11 @@ DOWNLOADS = {"webshop_smollm"}  # test_commands.py checks it with a stand-in for
 PROTOCOLS = {f"driving_{size}{arm}" for size in ("", "study_") for arm in ("base", "naive", "fixed_budget", "fasb")}
 # The extra that a config needs, as its package, and an environment that suits it.
 EXTRAS = {"goals": "gymnasium_robotics", "minigrid": "minigrid", "pixels": "minatar"}
-ENVS = {"manipulation": "Pendulum-v1", "goals": "gymnasium_robotics:PointMaze_UMaze-v3", "pixels": "MinAtar/Breakout-v1"}
+ENVS = {
+    "manipulation": "Pendulum-v1",
+    "goals": "gymnasium_robotics:PointMaze_UMaze-v3",
+    "pixels": "MinAtar/Breakout-v1",
+}
 
 
 @pytest.mark.parametrize("name", NEEDY)

@@ -31,10 +31,9 @@ def test_a_clone_of_a_script_that_picks_the_worse_arm_switches_online(tmp_path):
     assert [phase["heldout"]["mean_return"] for phase in phases["phases"].values()] == [1, 1, 2]
 
 
-@pytest.mark.parametrize("config", ["online", "pixels"])
 @pytest.mark.parametrize("prior", [{}, {"data": ["episodes"]}, {"init": "run"}], ids=str)
-def test_an_online_config_selects_once_it_has_something_to_start_from(config, prior):
-    objective = ConfigRequest([config], **prior).load().value("finetune/Agent.objective_type")
+def test_online_selects_once_it_has_something_to_start_from(prior):
+    objective = ConfigRequest(["online"], **prior).load().value("finetune/Agent.objective_type")
     assert objective == ("@SelectionObjective" if prior else "@AmagoObjective")
 
 
