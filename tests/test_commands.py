@@ -251,6 +251,8 @@ def small(empty, ginrl, monkeypatch):
     def command(*words):
         if words[0] == "sweep":
             return check_sweep(words[1:])
+        if words[0] == "dashboard":  # it would write to the reader's account, so only test_tracking.py's server gets it
+            return cli.commands["dashboard"].make_context("dashboard", list(words[1:]))
         for before, word in zip(words, words[1:], strict=False):
             if word in INPUTS and before not in ("--dir", "--out") and not glob.glob(word):
                 INPUTS[word](Path(word))
@@ -312,7 +314,8 @@ def test_a_driving_arm_passes_check_once_its_base_is_there(size, small, ginrl, c
     sync, arms = flags("Experiment.env_mode = 'sync'"), [f"{size}_{arm}" for arm in ("naive", "fixed_budget", "fasb")]
     for arm in arms:
         assert f"runs/{size}_base is not a ginrl run" in ginrl("check", arm, *sync, status=2).err
-    small("train", f"{size}_base", "--dir", f"runs/{size}_base")
+    shared_with_arms = "-bsearch/MetaDriveTask.train = (2000, 2500)"  # the small search tries only two scenarios
+    small("train", f"{size}_base", "--dir", f"runs/{size}_base", shared_with_arms)
     caplog.clear()
     for name in (f"{size}_base", *arms):
         assert "trained parameters" in ginrl("check", name, *sync).err
