@@ -224,6 +224,7 @@ def opened(
             load = initialise or run.initialise
             findings = preflight(config, run, context, load, is_swept=is_swept, needs_data=not initialise)
             weights_from = None if run.init_partial else run.init_folder
+            context.init_split = run.init_split()
         if ignored := config.ignored(outside):
             raise UserError(
                 f"This program has bound {', '.join(ignored)} in gin itself, but a run reads only its configs and "

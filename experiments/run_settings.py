@@ -65,6 +65,11 @@ class Run:
         """The spaces that those weights were trained on."""
         return self._source and Spaces.from_json(self._source.state["spaces"])
 
+    def init_split(self) -> dict[str, int] | None:
+        """The dataset's state that keeps those weights' dev and heldout episodes, unless their content alone does."""
+        seed = (self._source.state.get("dataset") or {}).get("split_seed") if self._source else None
+        return None if seed is None else {"split_seed": seed}
+
     def initialise(self, learner: Learner, report: bool = True) -> None:
         """Loads those weights, if there are any. With `report`, a partial load lists what it took."""
         if checkpoint := self._source:

@@ -206,9 +206,11 @@ MOVED_MODULES = {
     "experiments.comparison": "experiments.analysis.comparison experiments.analysis.tables",
     "experiments.engine": "experiments.runtime.distributed",
     "experiments.journal": "experiments.metrics.logger",
+    "experiments.loading.planning": "experiments.loading.request",
     "experiments.phase": "experiments.training.phase experiments.training.context",
     "experiments.preflight": "experiments.training.preflight experiments.training.rehearsal",
     "experiments.saving": "experiments.storage.scheduler",
+    "experiments.training.other_spaces": "experiments.training.incoming",
     "experiments.vocabulary": "experiments.storage.kept_files",
 }
 
@@ -219,15 +221,18 @@ MOVED_NAMES = {
     "agent.agent.OffPolicyLearner": "agent.Agent",
     "agent.filters.pin": "agent.offpolicy.objectives.filters.bind_filter",
     "agent.offpolicy.agent.MultiTaskAgent": "agent.Agent",
+    "agent.offpolicy.changes.changes_are_safe": "agent.offpolicy.changes.can_use_observation_deltas",
     "agent.offpolicy.heads.Heads": "agent.Heads",
     "data.archive.Archive": "data.storage.store.TrajectoryStore",
     "data.conform.conform": "data.readers.fit_to_spaces.fit_to_spaces",
     "data.readers.Reading": "data.readers.reading.Reading",
-    **_into("data.readers.sources", "data.readers", "fingerprint read"),
+    **_into("data.readers.sources", "data.readers", "fingerprint read read_trajectory_file"),
+    "data.readers.visible_files": "data.readers.paths.visible_files",
     "data.spill.Spill": "data.storage.disk_overflow.MemoryBudget",
     "data.survey.Survey": "data.readers.infer_spaces.SpaceInference",
     "data.survey.Tally": "data.readers.episode_stats.EpisodeStats",
     "data.survey.layout": "data.readers.infer_spaces.describe_layout",
+    "encoders.attention.obstacle": "encoders.attention.unsupported_reason",
     "envs.host.Host": "envs.runner.EnvRunner",
     "envs.pool.Binding": "envs.pool.WorkerBinding",
     "experiments.arena.Arena": "experiments.training.collectors.PhaseCollectors",
@@ -438,8 +443,6 @@ def changes(upgraded: dict[str, Any]) -> list[str]:
         return []
     built = {key.rpartition("/")[2].rpartition(".")[0] for key in upgraded["settings"]}
     lines = [text for name, text in CHANGED.items() if name in built]
-    if not any(value for key, value in upgraded["settings"].items() if key.endswith(("Experiment.task", ".env_id"))):
-        lines.append("Dev and heldout are now chosen by the episodes' content, and may hold some that it trained on.")
     for phase in upgraded["phases"]:
         for setting, value in _phase_settings(upgraded, phase).items():
             row = REMOVED.get(setting)

@@ -90,7 +90,7 @@ class PhaseCheckpoints:
         # A finished phase only reads, because later phases have added to the buffer since.
         writes = phase.runtime.writes and not (self._latest and phase.finished)
         storage = phase.settings.storage(phase.spaces, folder.buffer, folder.scratch, writes, phase.context.cache)
-        phase.dataset.open(storage, state)
+        phase.dataset.open(storage, phase.context.init_split if state is None and storage.hold_out else state)
 
     def _forget_damaged_best(self) -> None:
         progress = self._phase.progress

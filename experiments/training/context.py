@@ -24,4 +24,5 @@ class RunContext:
     cache: dict[Any, Any] = field(default_factory=dict)  # offline data that has been read, so that it is read once
     references: References = field(default_factory=dict)  # the reference returns that the data states
     action_units: dict[str, Box] = field(default_factory=dict)  # of each phase whose weights learnt in another Box
+    init_split: dict[str, int] | None = None  # `Run.init_split`, in a run that has no checkpoint yet
     asked_to_stop: Callable[[], bool] = lambda: False  # by the callback of `train`, which only the first process calls

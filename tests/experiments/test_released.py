@@ -4,6 +4,7 @@ import importlib
 import json
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 import torch
 from toy_runs import differing, flags, python, records, tensors
 
-from ginrl.data import Batch, Timesteps, Trajectory, UserError, Window
+from ginrl.data import Batch, FixedDataset, Timesteps, Trajectory, UserError, Window
 from ginrl.experiments import config, load_policy, train
 from ginrl.experiments.config.translations import RULES
 from ginrl.experiments.experiment import experiment_of
@@ -165,6 +166,26 @@ def test_it_is_repeated_from_its_own_weights_and_that_run_opens_in_a_new_process
     if stored.is_relative_to(FIRST):
         shutil.rmtree(run)
         assert python("-c", "from ginrl.experiments import load_policy; load_policy('next')").stderr == ""
+
+
+def test_a_run_with_no_environment_keeps_its_split_when_it_is_resumed_or_started_from(copy, monkeypatch):
+    heldout = []
+
+    def splits(self, store, real=FixedDataset._splits):
+        found = real(self, store)
+        heldout.append(found["heldout"].tolist())
+        return found
+
+    monkeypatch.setattr(FixedDataset, "_splits", splits)
+    run = copy(SECOND / "runs/offline")
+    train(run / "config.gin", dir="fresh")
+    by_content = heldout[-1]
+    for start in (
+        lambda: train(run / "config.gin", dir="next", init=run),
+        *(partial(train, [], {"pretrain/Experiment.epochs": n}, each) for each in (run, "next") for n in (2, 3)),
+    ):
+        start()
+        assert heldout[-1] == [np.random.default_rng(0).permutation(8)[1]] != by_content  # as the release drew it
 
 
 def test_a_checkpoint_of_the_first_release_knows_its_buffer_from_the_metrics(copy):
