@@ -18,10 +18,9 @@ DRAWING_SECONDS = 3.0  # for an episode; a slow renderer, such as MuJoCo's witho
 
 def draw_without_display() -> None:
     """Lets MuJoCo draw through EGL where there is no display. It reads this choice when it is first imported."""
-    if not os.environ.get("DISPLAY"):
-        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame prints an error, and then draws all the same
-        if find_library("EGL"):
-            os.environ.setdefault("MUJOCO_GL", "egl")
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame looks for a screen, and complains
+    if not os.environ.get("DISPLAY") and find_library("EGL"):
+        os.environ.setdefault("MUJOCO_GL", "egl")
 
 
 class Camera:
@@ -32,7 +31,6 @@ class Camera:
 
     def __init__(self, task: Task, folder: Path, shots: Iterable[set[int]], split: Split, script: None) -> None:
         draw_without_display()
-        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame looks for a screen, and complains
         self.env: Any = task.make_rendered(split)
         self._folder = folder
         self._episodes = enumerate(shots)

@@ -38,17 +38,21 @@ def is_filmed(phase: Phase) -> bool:
 
 def film(phase: Phase) -> None:
     """Plays the two episodes again with the learner's present weights. A failure costs only the films."""
+    try:
+        _film(phase)
+    except Exception as error:
+        cause = str(error).strip().splitlines()[-1] if isinstance(error, UserError) else repr(error)
+        logging.getLogger("ginrl").info("%s is not filmed: %s", phase.name, cause)
+
+
+def _film(phase: Phase) -> None:
     stored = DevEpisodes(phase.context.folder, phase.name)
     if not (extremes := stored.extremes()):
         return
     with tempfile.TemporaryDirectory() as frames:
-        try:
-            _play(phase, list(extremes.values()), Path(frames))
-            for number, path in enumerate(stored.films.values()):
-                write_output(path, _animation(sorted(Path(frames).glob(f"{number}-*"))))
-        except UserError as error:
-            logging.getLogger("ginrl").info("%s is not filmed: %s", phase.name, str(error).splitlines()[-1])
-            return
+        _play(phase, list(extremes.values()), Path(frames))
+        for number, path in enumerate(stored.films.values()):
+            write_output(path, _animation(sorted(Path(frames).glob(f"{number}-*"))))
     for tracker in phase.context.trackers:
         if isinstance(tracker, Wandb):
             tracker.attach(stored.films, phase.name)

@@ -31,3 +31,12 @@ def test_a_renderer_that_crashes_costs_only_the_films(tmp_path):
     assert run(tmp_path, *DRAWN, *PHASES, "Drawn.crashes = True")["second"]["heldout"]["episodes"] == 3
     (line,) = [line for line in (tmp_path / "log.txt").read_text().splitlines() if "not filmed" in line]
     assert "second is not filmed" in line and "134" in line and not list(tmp_path.glob("*/films"))
+
+
+def test_a_fault_in_the_run_s_own_process_costs_only_the_films(tmp_path, monkeypatch):
+    def no_room(*arguments):
+        raise OSError("No usable temporary directory")
+
+    monkeypatch.setattr("ginrl.experiments.training.films._play", no_room)
+    assert run(tmp_path, *DRAWN)["train"]["heldout"]["episodes"] == 3
+    assert "train is not filmed: OSError('No usable" in (tmp_path / "log.txt").read_text()
