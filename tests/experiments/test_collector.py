@@ -170,6 +170,13 @@ def test_evaluation_stops_at_its_cap_and_says_so(tmp_path, caplog):
     assert "had not ended after 4 steps (Experiment.max_eval_steps)" in caplog.text
 
 
+def test_episodes_that_outlast_a_cap_which_nobody_chose_are_refused_before_training(tmp_path, monkeypatch):
+    monkeypatch.setattr("ginrl.experiments.experiment.ENDLESS_AFTER", 20)
+    with pytest.raises(UserError, match="not ended after 20 steps.*Experiment.max_eval_steps"):
+        run(tmp_path, "Cue.lengths = [30]")
+    assert run(tmp_path, "Cue.lengths = [30]", "Experiment.max_eval_steps = 30")["train"]["dev"]["mean_length"] == 30
+
+
 def test_evaluation_does_not_favour_short_episodes(tmp_path):
     settings = ["parallel_actors = 8", "dev_episodes = 20", "epochs = 0", "score_heldout = False"]
     dev = run(tmp_path, "Cue.lengths = [1, 100]", *(f"Experiment.{setting}" for setting in settings))["train"]["dev"]
