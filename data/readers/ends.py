@@ -16,7 +16,7 @@ class EpisodeEnds:
     quirks: Quirks = field(default_factory=Quirks)
     bound_limit: int | None = None  # OfflineDataset.max_episode_steps
     task_limit: int | None = None  # the environment's
-    survey: Callable[[], int | None] | None = None  # gives `piled_at` of all the path's episodes
+    survey: Callable[[], int | None] | None = None  # gives `likely_limit` of all the path's episodes
 
     def __post_init__(self) -> None:
         self._flagged: Counter[int] = Counter()  # by length, the terminations that may stand for a time limit
@@ -46,6 +46,14 @@ class EpisodeEnds:
         nearby = max(self._flagged[longest - 1 - less] for less in range(2 + longest // 20))
         by_chance = max(nearby, 1) * (1 if longest % ROUND == 0 else 2)
         return longest if longest > 1 and count > by_chance else None
+
+    def likely_limit(self) -> int | None:
+        """`piled_at`, if it is round. Not if the environment states another, and no episode ends sooner: that is just
+        how a task's own horizon looks."""
+        length = self.piled_at()
+        if not length or length % ROUND or (self.task_limit and self._flagged.total() == self._flagged[length]):
+            return None
+        return length
 
     def note_cut(self, steps: int, at_gap: bool, flag_roles: Iterable[str] = ()) -> None:
         """Notes an episode that was cut out of a run of rows. `flag_roles` are those of the flags that may end it."""

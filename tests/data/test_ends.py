@@ -90,6 +90,13 @@ def test_dones_that_pile_up_at_a_round_length_are_its_time_limit(tmp_path, caplo
         endings(path, limit=None)  # this environment has none
 
 
+def test_one_round_length_under_the_environments_limit_may_be_its_horizon_and_is_refused(tmp_path):
+    path = with_dones(tmp_path / "a", [50] * 3)
+    with pytest.raises(UserError, match="max_episode_steps = 50.*'time_limit': False"):
+        endings(path, limit=500)
+    assert endings(path, limit=500, quirks={"time_limit": False}) == [(50, True)] * 3
+
+
 def test_stable_baselines_episodes_terminate_unless_they_reach_the_limit(tmp_path):
     arrays = b.flat(b.episodes([3, 7, 6]), with_next=False)
     arrays["episode_starts"] = np.roll(arrays.pop("terminals") | arrays.pop("timeouts"), 1)
