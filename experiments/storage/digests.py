@@ -1,6 +1,7 @@
 """Digests of live Python objects that are the same in another process, and of the user's modules behind them."""
 
 import ast
+import dis
 import hashlib
 import inspect
 import site
@@ -84,7 +85,9 @@ class Contents:
 
 
 def _names_in(code: CodeType) -> set[str]:
-    return {*code.co_names, *(name for c in code.co_consts if isinstance(c, CodeType) for name in _names_in(c))}
+    """The global names that it reads. `co_names` has the attributes too, which a notebook's variables may share."""
+    own = (each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+    return {*own, *(name for c in code.co_consts if isinstance(c, CodeType) for name in _names_in(c))}
 
 
 def is_importable(thing: Any) -> bool:

@@ -14,6 +14,7 @@ from toy_runs import PHASES, TINY, TINY_PPO, contents, records, stored
 from ginrl.agent import PPO
 from ginrl.data import UserError
 from ginrl.experiments import train
+from ginrl.experiments.storage.digests import Contents
 
 NOTEBOOK = """
 import gymnasium as gym
@@ -145,3 +146,12 @@ def test_what_a_run_cannot_use_is_refused_and_leaves_nothing(tmp_path, arguments
     with pytest.raises(UserError, match=cause):
         train(TINY, dir=tmp_path / "run", **arguments)
     assert not (tmp_path / "run").exists()
+
+
+def test_only_the_variables_that_a_notebook_s_environment_reads_change_its_digest():
+    def digest(**variables):
+        exec(NOTEBOOK, cells := {"__name__": "__main__"})
+        cells.update(variables)
+        return Contents(cells["Corridor"]).digest
+
+    assert digest() == digest(time=3.2) != digest(STEPS=4)  # it has an attribute `time`
