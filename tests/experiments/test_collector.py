@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from toy_envs import Anything, Cue
 from toy_runs import TINY, column, records, run, stored
 
-from ginrl.data import Batch, OfflineDataset, Sampling, Storage, Window, save_trajectory
+from ginrl.data import Batch, OfflineDataset, Sampling, Storage, UserError, Window, save_trajectory
 from ginrl.envs import GymTask, Scenario
 from ginrl.envs.scenarios import FixedScenarios
 from ginrl.experiments import Experiment
