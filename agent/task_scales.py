@@ -67,7 +67,7 @@ class TaskScales:
         steps = np.array(lengths) - 1
         largest = np.maximum.reduceat(np.abs(rewards), np.cumsum(steps) - steps).tolist()
         divisors = [self._scales.get(task or "") or own or 1.0 for task, own in zip(tasks, largest, strict=True)]
-        return rewards / np.repeat(np.float32(divisors), steps)
+        return rewards / np.repeat(np.array(divisors, np.float32), steps)
 
     def metrics(self) -> dict[str, float]:
         return {f"{task}/reward_scale": scale for task, scale in self._scales.items() if task}

@@ -64,7 +64,7 @@ class PPO(Learner):
     head_init: Init = "orthogonal"  # how the weights of the policy and value heads are drawn
     value_init_gain: Positive = 1.0  # a factor on the value head's first weights
     # Whether an update without memory runs as one compiled graph. With None it does in a phase that is long enough.
-    compile: Resumable[bool | None] = None
+    compile: Resumable[bool | None] = None  # pyright: ignore[reportIncompatibleMethodOverride]
     # For a Box: the log-std with which a phase starts training, in place of the loaded one. One value, or one for each
     # of the action's entries. A clone's own noise is often too small to explore with.
     log_std_reset: float | Sequence[float] | None = None
@@ -176,7 +176,7 @@ class PPO(Learner):
         steps = Steps(spans, self.setup.spaces, self._block is not None, self.setup.device)
         if self._task_scales.active:
             tasks = [span.window.trajectory.task for span in spans]
-            steps.rewards = self._task_scales.scaled(steps.rewards, tasks, steps.counts + 1)
+            steps.rewards = self._task_scales.scaled(steps.rewards, tasks, (steps.counts + 1).tolist())
         return steps
 
     @torch.no_grad()
