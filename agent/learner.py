@@ -133,6 +133,9 @@ class Learner(nn.Module):
         """One epoch's learning. Yields after each update. Every rank gets every rank's `fresh`."""
         raise NotImplementedError
 
+    def check_settings(self) -> None:
+        """Raises a UserError for a setting that would have no effect. It is called before a new run starts."""
+
     def rehearse(self, episode: Trajectory) -> Loss:
         """A loss on one made-up episode, to try the networks before any real work."""
         raise NotImplementedError

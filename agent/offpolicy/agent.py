@@ -22,7 +22,7 @@ from ..learner import COMPILE_FROM, VALIDATION_BATCHES, Forecast, Learner, Loss,
 from ..task_scales import TaskScales
 from .batches import Batches
 from .changes import can_use_observation_deltas
-from .contracts import try_objectives
+from .contracts import refuse_ignored_settings, try_objectives
 from .exploration import Explorer
 from .missing_rewards import MissingRewards
 from .model import AgentModel
@@ -126,6 +126,9 @@ class Agent(AgentModel, Learner):
         """Adam's step count restarts once per turnover of the target networks (Ellis et al., arXiv 2412.17113)."""
         turnover = round(math.log(0.01) / math.log1p(-self.tau)) if self.tau < 1 else 1
         return max(turnover, self.setup.updates_per_epoch)
+
+    def check_settings(self) -> None:
+        refuse_ignored_settings(self.objective, self.heads)
 
     def rehearse(self, episode: Trajectory) -> Loss:
         if "offline_episodes_without_rewards" in self.setup.dataset.metrics():

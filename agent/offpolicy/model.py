@@ -16,7 +16,7 @@ from ..policy import checked, embed, width_of
 from ..popart import PopArtLayer
 from .averaging import MovingAverages
 from .chunks import as_chunks, chunk_codec
-from .contracts import add_terms, build_part, refuse_ignored_settings, try_heads
+from .contracts import add_terms, build_part, try_heads
 from .heads.actors import BaseActor
 from .heads.choosing import Chooser
 from .heads.critics import BaseCritics
@@ -54,7 +54,6 @@ class AgentModel(AgentSettings, nn.Module):
         auxiliaries = [build_part("auxiliary_losses", Objective, each, self.heads) for each in self.auxiliary_losses]
         self.auxiliaries = nn.ModuleList(auxiliaries)
         self.objectives: list[Objective] = [self.objective, *auxiliaries]
-        refuse_ignored_settings(self.objective, self.heads)
 
         next_actor = self.target_actor if self.use_target_actor else self.actor
         self.heads.target_chooser = self.objective.chooser(next_actor, self.target_critics)

@@ -23,7 +23,7 @@ def fit_to_run(layers: Sequence[Sequence[Statement]]) -> list[list[Statement]]:
         for each in layer
         if isinstance(each, Binding)
     }
-    has_prior = any(bound.get(key) is not None for key in PRIOR)
+    has_prior = any(str(bound.get(key)) not in ("None", "@ReplayBuffer()") for key in PRIOR)
     phases = bound.get("Run.phases")
     absent = [phase for phase in PHASES if phase not in phases] if isinstance(phases, list | tuple) else []
 

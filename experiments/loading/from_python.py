@@ -128,7 +128,7 @@ def data_argument(data: Any) -> tuple[list[Any], list[Kept]]:
     if data is None:
         return [], []
     is_single = isinstance(data, str | os.PathLike | Mapping) or not isinstance(data, Iterable)
-    given: list[Any] = [data] if is_single else list(data)
+    given: list[Any] = [data] if is_single else list(data)  # pyright: ignore[reportArgumentType]
     if given and all(isinstance(each, str | os.PathLike) for each in given):
         return given, []
     if not given or not all(isinstance(each, Trajectory) for each in given):

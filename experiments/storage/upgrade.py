@@ -107,15 +107,6 @@ REMOVED: dict[str, Removed] = {
     **_fixed("WeightedRisk", "Diagnosis.scorer_type", near_miss_distance=3, scale=8),
 }
 
-# An objective -> the agent's settings that had no effect under it, and that may no longer be bound with it.
-_FILTER = "fake_filter fbc_filter_func standardize_advantages num_actions_for_value_in_actor_loss"
-_ENTROPY = "entropy_coeff target_entropy target_entropy_share"
-IGNORED_BY = {
-    "BoltzmannObjective": f"{_FILTER} {_ENTROPY}",
-    "IQLObjective": f"{_FILTER} {_ENTROPY} online_coeff offline_coeff cloning_schedule_type",
-    "TD3BCObjective": f"{_FILTER} {_ENTROPY} online_coeff offline_coeff cloning_schedule_type",
-}
-
 # What changed with no setting, by the class that a run must have built to be told of it when it resumes.
 CHANGED: dict[str, str] = {
     "Agent": "A TD target draws distinct critics, and a probability at its floor can rise again.",
@@ -263,6 +254,11 @@ def imports(statements: Sequence[Statement]) -> list[Import]:
     return [Import(__name__, Place(f"import {__name__}")), *own] if old else own
 
 
+def is_from_old_run(imported: Sequence[str]) -> bool:
+    """Whether these are the imports of a config that comes from an old run."""
+    return __name__ in imported
+
+
 def layer(statements: Sequence[Statement], names: Names) -> list[Statement]:
     """The statements, with those of an old run's config.gin in today's settings."""
     by_file = groupby(statements, lambda each: each.place.source)
@@ -308,12 +304,7 @@ def _settings(statements: Sequence[Statement], names: Names, with_defaults: bool
                     new.append(Binding(scope, owner, parameter, value, old[0].place))
         bindings = {key: each for key, each in bindings.items() if each not in old} | {each.key: each for each in new}
 
-    def is_gone(binding: Binding) -> bool:
-        objective = to_gin(value_in(binding.scope, binding.name, "objective_type")).rpartition(".")[2].lstrip("@")
-        ignored = [f"Agent.{parameter}" for parameter in IGNORED_BY.get(objective, "").split()]
-        return bool({*REMOVED, *ignored} & {*_meanings(binding, names)})
-
-    kept = [each for each in bindings.values() if not is_gone(each)]
+    kept = [each for each in bindings.values() if not REMOVED.keys() & _meanings(each, names)]
     return [*(each for each in statements if not isinstance(each, Binding)), *kept]
 
 
@@ -488,7 +479,7 @@ class OldModules(MetaPathFinder, Loader):
 @contextmanager
 def module_paths(imported: Sequence[str]) -> Iterator[None]:
     """Puts the old module paths into force, if these are the imports of a config that comes from an old run."""
-    if __name__ not in imported:
+    if not is_from_old_run(imported):
         yield
         return
     with ExitStack() as stack:

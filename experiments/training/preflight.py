@@ -18,7 +18,7 @@ from ..experiment import Experiment
 from ..loading.opponents import load_opponent
 from ..metrics.normalized import References
 from ..run_settings import Run
-from ..storage import digests
+from ..storage import digests, upgrade
 from ..storage.folder import RunFolder
 from ..storage.weights import load_weights, same_units
 from .batch_trial import try_batch
@@ -64,6 +64,7 @@ def preflight(
     """`initialise` loads the first weights of a new run, and is None for a run that is resumed."""
     trial = _Trial(run, context, initialise, step_environments)
     trial.has_experience |= not needs_data
+    trial.checks_settings = initialise is not None and not upgrade.is_from_old_run(config.modules)
     for name in run.phases:
         with gin.config_scope([name]):
             trial.try_phase(name)
@@ -95,6 +96,7 @@ class _Trial:
     ) -> None:
         self.findings = Findings()
         self.experiments: dict[str, Experiment] = {}
+        self.checks_settings = True  # a stored run goes on, and repeats, with whatever it bound
         self.has_data = False  # offline data is given
         self.samples_data = False  # some phase draws batches from its dataset
         self.has_experience = any(path.is_file() for path in context.folder.buffer.rglob("*"))
@@ -121,6 +123,8 @@ class _Trial:
             )
 
         learner = experiment.make_learner(spaces, self._context.runtime)
+        if self.checks_settings:
+            learner.check_settings()
         only_fresh = learner.on_policy and experiment.collects and not experiment.script
         self.samples_data |= experiment.learns and not only_fresh
         with naming_other_spaces(name, self._trained_on, spaces, self._as_they_fit or not self._initialise):

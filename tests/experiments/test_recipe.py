@@ -3,6 +3,7 @@
 import pytest
 from toy_runs import column, differing, tensors
 
+from ginrl.data import UserError
 from ginrl.experiments import train
 from ginrl.experiments.loading.request import ConfigRequest
 
@@ -33,8 +34,18 @@ def test_a_clone_of_a_script_that_picks_the_worse_arm_switches_online(tmp_path):
 
 @pytest.mark.parametrize("prior", [{}, {"data": ["episodes"]}, {"init": "run"}], ids=str)
 def test_online_selects_once_it_has_something_to_start_from(prior):
-    objective = ConfigRequest(["online"], **prior).load().value("finetune/Agent.objective_type")
+    objective = (
+        ConfigRequest(["online"], ["Experiment.dataset = @ReplayBuffer()"], **prior)
+        .load()
+        .value("finetune/Agent.objective_type")
+    )
     assert objective == ("@SelectionObjective" if prior else "@AmagoObjective")
+
+
+@pytest.mark.parametrize("configs", [["online", "learners/selection.gin"], ["online", "learners/iql.gin"]])
+def test_a_setting_that_the_objective_does_not_read_is_refused(configs, tmp_path):
+    with pytest.raises(UserError, match="Agent.fake_filter has no effect under .*learners/actor_critic.gin"):
+        train(configs, [*SMALL, "GymTask.env_id = @Band", "Agent.fake_filter = True"], tmp_path)
 
 
 def test_amago_s_objective_goes_after_a_config_that_lacks_one_of_its_phases():

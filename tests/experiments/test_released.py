@@ -111,8 +111,6 @@ def test_every_setting_keeps_its_value_or_has_a_row(stored, copy):
     then, now = json.loads((run / "run.json").read_text())["settings"], todays_settings(run)
     assert RunFolder(run).record()["settings"].items() <= now.items()
     touched = {*upgrade.REMOVED, *upgrade.RENAMED, *(name for row in upgrade.RENAMED.values() for name in row.to)}
-    ignored = upgrade.IGNORED_BY.get(then.get("Agent.objective_type", "").lstrip("@"), "")
-    touched |= {f"Agent.{parameter}" for parameter in ignored.split()}
     for key, value in then.items():
         if key.rpartition("/")[2] not in touched and "multitask" not in run.name:
             assert now[key] == value, key

@@ -14,6 +14,8 @@ from ....encoders.layers import Activation, full_precision, make_activation, mak
 from ...distributions import Distribution
 from ...popart import PopArtLayer
 
+LARGEST_ACTION = 0.999  # that the critics tell from the bound
+
 
 def _affine(bias: Tensor, x: Tensor, weight: Tensor) -> Tensor:
     """bias + x @ weight for each member. When compiled, in forms that fuse with the operations around them."""
@@ -148,7 +150,7 @@ class Critics(BaseCritics):
         if self.tabular:
             return (prepared * actions[..., None]).sum(-2)
         weight = (self.first.weight.detach() if fixed else self.first.weight)[:, self.d_state :]
-        actions = actions.float().clamp(-0.999, 0.999) if self.clamp else actions.float()
+        actions = actions.float().clamp(-LARGEST_ACTION, LARGEST_ACTION) if self.clamp else actions.float()
         with full_precision(actions):  # two proposals can differ by less than bf16 resolves
             if actions.shape[1] == 1:  # the same action under every discount: its share is computed once, too
                 shared = _affine(prepared.float(), actions[:, 0].expand(len(weight), -1, -1), weight[:, 1:])

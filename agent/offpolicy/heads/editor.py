@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from ....encoders.layers import HeadMLP
 from ....encoders.moments import RunningMoments
 from ...distributions import TanhNormal
+from .critics import LARGEST_ACTION
 
 D_HIDDEN = 128
 LOG_STD_RANGE = (-5.0, 2.0)
@@ -33,6 +34,6 @@ class Editor(nn.Module):
         return TanhNormal.bounded(self.mlp(inputs), *LOG_STD_RANGE)
 
     def apply_to(self, proposals: Tensor, edits: Tensor) -> Tensor:
-        """The edited actions. They are clipped to [-1, 1], and the gradient passes straight through the clip."""
+        """The edited actions. They are clipped, and the gradient passes straight through the clip."""
         moved = proposals + self.radius * self.clone_error.mu * edits
-        return moved + (moved.clamp(-1, 1) - moved).detach()
+        return moved.detach().clamp(-LARGEST_ACTION, LARGEST_ACTION) + (moved - moved.detach())

@@ -50,7 +50,7 @@ class FlowActor(BaseActor):
         """‖v(s, (1 - t) z + t a, t) - (a - z)‖², for noise z and a uniform t."""
         moments = self.action_moments
         if self.training:
-            moments.update(actions)
+            moments.update(actions, actions.any(1))  # filler and unknown actions are all zeros
         end = ((actions - moments.mu) / moments.variance.sqrt().clamp(min=1e-6))[:, None]
         start, t = torch.randn_like(end), torch.rand_like(end[..., :1])
         return (self.velocity(state, torch.lerp(start, end, t), t) - (end - start)).square().sum(-1)

@@ -51,6 +51,10 @@ class Heads(AgentSettings):
         raw = critics.expected(critics.prepare(state.detach()), actions.expand(-1, len(self.gammas), -1))
         return critics.normalized(raw, self.value_norm)
 
+    def values_of(self, prepared: Tensor, actions: Tensor) -> Tensor:
+        """As `values`, from `critics.prepare(state)`."""
+        return self.critics.normalized(self.critics.expected(prepared, actions), self.value_norm)
+
     def policy_values(self, policy: Distribution, prepared: Tensor, samples: int = 1) -> Tensor:
         """Each critic's value (C, M, G) of the policy's own actions. `prepared` is `critics.prepare(state)`."""
         return self.critics.normalized(self.critics.value_of(policy, prepared, samples), self.value_norm)

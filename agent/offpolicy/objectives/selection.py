@@ -46,7 +46,7 @@ class SelectionObjective(Objective):
         self.least_epsilon = 0.0 if heads.actions.kind == "continuous" else RANDOM_CHOICES
         if self.online and radius and heads.actions.kind == "continuous":
             self.editor = Editor(heads.d_state, heads.actions.width, radius / heads.chunk_length**0.5)
-            self.entropy = EntropyBonus(heads.actions, 1, FIRST_ENTROPY_WEIGHT, TARGET_ENTROPY, 0.0)
+            self.edit_entropy = EntropyBonus(heads.actions, 1, FIRST_ENTROPY_WEIGHT, TARGET_ENTROPY, 0.0)
         self._selection = (heads.value_norm, heads.actions.width, proposals)
 
     def chooser(self, actor: BaseActor, target_critics: BaseCritics) -> Selector:
@@ -73,7 +73,8 @@ class SelectionObjective(Objective):
             return terms
         proposal = clone.sample().detach()
         expected = proposal if clone.probabilities is None else clone.probabilities.detach()
-        advantage = stored_value - heads.values(state, expected, target=True).amin(0)
+        # Both values are the same critics' mean, since the critics differ by more than two actions do.
+        advantage = stored_value - heads.values_of(prepared, expected).mean(0)
         weight = where_rewarded(standardized(advantage, batch.known).exp().clamp(max=LARGEST_WEIGHT), 1.0)
         terms |= {"actor_loss": weight * nll, "filter_weight": weight}
         if self.editor is None:
@@ -83,7 +84,6 @@ class SelectionObjective(Objective):
         if self.training:
             self.editor.clone_error.update((batch.actions - clone.mode()[:, 0].detach()).abs(), stored.known)
         edit = self.editor(state.detach(), proposal)
-        value = heads.critics.expected(prepared, self.editor.apply_to(proposal, edit.sample())).amin(0)
-        value = heads.critics.normalized(value, heads.value_norm)
-        bonus, entropy_terms = self.entropy(edit, None)
+        value = heads.values_of(prepared, self.editor.apply_to(proposal, edit.sample())).amin(0)
+        bonus, entropy_terms = self.edit_entropy(edit, None)
         return terms | entropy_terms | {"editor_loss": -(value + bonus)}

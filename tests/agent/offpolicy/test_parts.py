@@ -127,10 +127,6 @@ def test_a_part_learns_at_its_own_rate(make_agent):
         ({"auxiliary_losses": [returning(lambda batch, states: {"error": batch.rewards})]}, "Mine .* ends in 'loss'"),
         ({"auxiliary_losses": [returning(lambda batch, states: {"actor_loss": batch.rewards})]}, "another objective"),
         ({"learning_rate_factors": {"acter": 2.0}}, r"names 'acter', but the parts are \['actor'"),
-        (
-            {"objective_type": IQLObjective, "entropy_coeff": 0.1},
-            "Agent.entropy_coeff has no effect under IQLObjective",
-        ),
     ],
 )
 def test_a_broken_part_is_named(make_agent, settings, message):

@@ -90,9 +90,13 @@ def test_an_editor_joins_weights_that_were_pretrained_without_one(make_agent):
     assert decide(online) == decide(pretrained)  # no edit until the clone's error is known
 
 
-def test_a_setting_of_amago_s_actor_loss_is_refused(make_agent):
-    with pytest.raises(UserError, match="Agent.fake_filter has no effect under SelectionObjective.*actor_critic.gin"):
-        make_agent(CONTINUOUS, **SELECTION, fake_filter=True)
+def test_an_action_at_its_bound_can_be_edited_back(make_agent):
+    agent = make_agent(CONTINUOUS, **SELECTION)
+    agent.objective.editor.clone_error.mu.fill_(0.2)
+    edit = torch.full((1, 1, 1), 0.5, requires_grad=True)
+    action = agent.objective.editor.apply_to(torch.full((1, 1, 1), 0.98), edit)
+    agent.heads.values(torch.ones(1, 16), action).sum().backward()
+    assert action.item() == pytest.approx(0.999) and edit.grad.item() != 0
 
 
 @pytest.mark.parametrize(
@@ -133,7 +137,7 @@ def test_reward_1_for_ever_is_worth_10_in_chunks_too(make_agent):
 
 
 def test_a_chunk_is_played_open_loop_in_each_slot_and_a_greedy_policy_repeats(make_agent):
-    agent = make_agent(CONTINUOUS, episodes(CONTINUOUS, near(1)), **SELECTION, chunk_length=3)
+    agent = make_agent(CONTINUOUS, episodes(CONTINUOUS, near(1)), **OFFLINE, chunk_length=3)
     agent.run(10)
 
     def play(seed, late_start, shown_between):
