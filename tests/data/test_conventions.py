@@ -123,6 +123,13 @@ def test_diffusion_policys_store(spaces, lengths, seed, version):
         assert_same(read(folder), list(map(without_last_step, trajectories)))
 
 
+def test_diffusion_policys_episode_ends_in_an_npz(tmp_path):
+    rows = b.flat(EPISODES)
+    arrays = {"state": rows["observations"], "action": rows["actions"], "reward": rows["rewards"]}
+    path = b.write_npz(tmp_path / "a", arrays | {"episode_ends": [4, 10, 13, 18]})
+    assert_same(read(path), list(map(without_last_step, EPISODES)))
+
+
 def test_a_store_is_fingerprinted_and_refused_with_a_lost_chunk_or_a_pickle(tmp_path):
     path = write_zarr(tmp_path / "a.zarr", EPISODES)
     before = OfflineDataset(str(path)).fingerprints()

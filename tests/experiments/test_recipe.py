@@ -75,3 +75,8 @@ def test_the_other_objectives_layer_on_the_recipe_without_a_warning(tmp_path, ob
     train(configs, [*EAGER, "GymTask.env_id = @Band", *brief], tmp_path)
     assert column(tmp_path, "learn/actor_loss") and "builds nothing" not in (tmp_path / "log.txt").read_text()
     assert bool(column(tmp_path, "learn/value_loss")) == (objective == "iql")
+
+
+def test_with_no_environment_the_untrained_critic_s_loss_is_of_the_size_of_the_rewards(toy_data, tmp_path):
+    summary = train("offline", [f"OfflineDataset.path = '{toy_data}'", "pretrain/Experiment.epochs = 0"], tmp_path)
+    assert summary["phases"]["pretrain"]["dev"]["critic_loss"] < 100  # no reward is above 1
