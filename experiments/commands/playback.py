@@ -31,6 +31,7 @@ from ..rollout.recording import Rollout
 from ..run import started
 from ..runtime.console import messages
 from ..runtime.distributed import DistributedRuntime
+from ..runtime.files import writing
 from ..storage.folder import RunFolder
 from ..storage.weights import load_weights, network_shapes, same_units
 from .video import record_video
@@ -156,8 +157,10 @@ def collect(
             numbers = itertools.count()
 
             def store(_: object) -> None:
-                if not (out / UNFINISHED).exists():
-                    _mark_unfinished(out, len(scenarios))
+                if not (mark := out / UNFINISHED).exists():  # first, so that no part ever looks like the whole
+                    with writing(out, "collect into a new folder"):
+                        out.mkdir(parents=True, exist_ok=True)
+                        mark.write_text(f"`ginrl collect` has not written all of its {len(scenarios)} episodes.\n")
                 while rollout.trajectories:
                     path = out / f"episode-{next(numbers):06d}.npz"
                     save_trajectory(path, rollout.trajectories.pop(0), spaces, compress)
@@ -167,12 +170,3 @@ def collect(
         (out / UNFINISHED).unlink()
         played = rollout.episodes
         return {"out": str(out), **summarize(task, played), "capped_episodes": sum(e.capped for e in played)}
-
-
-def _mark_unfinished(folder: Path, episodes: int) -> None:
-    """Comes before the first episode, so that no way of stopping leaves a part that looks like the whole."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / UNFINISHED).write_text(f"`ginrl collect` has not written all of its {episodes} episodes.\n")
-    except OSError as error:
-        raise UserError(f"{folder} cannot be written ({error}). Check the folder and the free disk space.") from error
