@@ -15,6 +15,7 @@ from .. import experiment, run_settings  # noqa: F401  (they register the config
 from ..config.markers import Markers, in_phase, marked
 from ..runtime.files import to_json
 from ..runtime.privacy import shareable, shareable_folder
+from ..storage import upgrade
 from ..storage.folder import RunFolder
 from ..storage.provenance import fixed_settings, recorded_markers
 from ..storage.study import StudyFolder, Varied
@@ -78,7 +79,8 @@ class Result:
     def method(self) -> str:
         """A key that is the same for the runs of one arm: their settings, budget and data, but not their seed."""
         data = sorted([*self.record["data"].values(), *self.record.get("episodes", ())])
-        return to_json([sorted(self.identity.items()), data, self.init is None, self.swept_apart])
+        release = upgrade.earlier_release(self.record)
+        return to_json([sorted(self.identity.items()), data, self.init is None, self.swept_apart, release])
 
     @property
     def swept_apart(self) -> list[tuple[str, str]]:
@@ -208,6 +210,7 @@ def _described(runs: Sequence[Result]) -> list[dict[str, str]]:
     other_data = len({tuple(sorted(run.record["data"].values())) for run in runs}) > 1
     other_weights = len({run.init for run in runs}) > 1
     for run, settings in zip(runs, described, strict=True):
+        settings["release"] = upgrade.earlier_release(run.record) or "current"
         if other_data:
             settings["data"] = "+".join(Path(path).name for path in run.record["data"]) or "None"
         if other_weights:

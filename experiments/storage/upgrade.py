@@ -403,6 +403,11 @@ def record(stored: dict[str, Any]) -> dict[str, Any]:
     return stored | {"settings": flat(stored["settings"], True), "old_settings": stored["settings"], "resumes": resumes}
 
 
+def earlier_release(upgraded: dict[str, Any]) -> str | None:
+    """The release that began the run with this record, if the same settings trained differently there."""
+    return "0.1.0" if "old_settings" in upgraded else None
+
+
 def _phase_settings(stored: dict[str, Any], phase: str) -> dict[str, Any]:
     [bindings] = as_agent([_as_bindings(stored.get("old_settings", stored["settings"]))], Names(()))
     applying = [each for each in bindings if isinstance(each, Binding) and covers(each.scope, phase)]

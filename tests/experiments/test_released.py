@@ -214,6 +214,7 @@ def test_a_stored_sweep_is_compared_and_its_new_runs_are_not_pooled_with_the_old
     ginrl("sweep", first / "config.gin", *command)
     arms = json.loads(ginrl("compare", study, "--json").out)["arms"]
     assert sorted(arm["seeds"] for arm in arms.values()) == [[0], [0], [1]]
+    assert [arm["seeds"] for name, arm in arms.items() if "release=current" in name] == [[1]]
 
 
 def test_a_run_opens_with_other_values_of_settings_that_are_gone(copy):
