@@ -27,13 +27,17 @@ class Compiled:
             log.warning(EAGER, f"the C++ compiler '{compiler}' is not installed")
             return
         log.info("Compiling the update. That takes about a minute the first time, and seconds in later runs.")
-        # Torch keeps only a few graphs for each function, and an earlier phase's are of no more use.
-        torch.compiler.reset()
         # fallback_random draws the same random numbers as an eager update does.
         options: dict[str, Any] = {"fallback_random": True, "triton.cudagraphs": self._on_gpu}
         options |= {"cpp_wrapper": not self._on_gpu, "cpp_wrapper_build_separate": True, "size_asserts": False}
-        self._compiled = torch.compile(function, fullgraph=True, dynamic=False, options=options)
-        self._patched = torch._dynamo.config.patch(trace_autograd_ops=True)(self._compiled)
+        try:
+            # Torch keeps only a few graphs for each function, and an earlier phase's are of no more use.
+            torch.compiler.reset()
+            self._compiled = torch.compile(function, fullgraph=True, dynamic=False, options=options)
+            self._patched = torch._dynamo.config.patch(trace_autograd_ops=True)(self._compiled)
+        except OSError as error:
+            log.warning(EAGER, f"torch cannot make its cache ({error})")
+            self._compiled = None
 
     @property
     def is_compiled(self) -> bool:
