@@ -54,3 +54,22 @@ class Doors(Band):
 
     def reward(self, action):
         return self.prize * ((action == (self.sign > 0)) + self.noise * self.np_random.normal())
+
+
+@gin.configurable
+class Sign(Band):
+    """Pays for saying on which side of `offset` the reading lies."""
+
+    observation_space = Box(-np.inf, np.inf, (1,))
+    action_space = Discrete(2)
+
+    def __init__(self, unit=1.0, offset=0.0, pay=1.0):
+        self.unit, self.offset, self.pay = unit, offset, pay
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.side = self.np_random.normal()
+        return np.float32([self.offset + self.unit * self.side]), {}
+
+    def step(self, action):
+        return np.float32([self.offset]), self.pay * (action == (self.side > 0)), True, False, {}
