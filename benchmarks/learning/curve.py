@@ -1,4 +1,4 @@
-"""Draws a task's dev return against online steps from the records, as an SVG: each seed, the data and the controls."""
+"""Draws a task's dev score against online steps from the records, as an SVG: each seed, the data and the controls."""
 
 from pathlib import Path
 
@@ -29,14 +29,16 @@ def draw(name: str, folder: Path) -> Figure:
     if not ours or not {"pretrain", "finetune"} <= ours[0].get("phases", {}).keys():
         raise click.ClickException(f"{folder} has no record of {name} that pretrains and then fine-tunes.")
     figure = Figure(figsize=(7, 3), layout="constrained")
-    axes = figure.add_subplot(title=name.capitalize(), xlabel="online steps", ylabel="dev return")
+    metric = FIGURES[name].metric.removeprefix("mean_").replace("_", " ")
+    axes = figure.add_subplot(title=name.capitalize(), xlabel="online steps", ylabel=f"dev {metric}")
     plot_seeds(axes, ours, "ginrl", OURS, width=2)
     controls = {f"{name}-scratch": "ginrl from scratch"}
     controls |= {peer: f"d3rlpy's {PEER_TITLES[FIGURES[peer].words[1]]}" for peer in FIGURES[name].peers}
     for (control, label), colour in zip(controls.items(), CONTROLS, strict=False):
         plot_seeds(axes, read_seeds(folder, control) if control in FIGURES else [], label, colour, width=1)
-    data_return = ours[0]["phases"]["pretrain"]["data_return"]
-    axes.axhline(data_return, color="0.4", linestyle="--", linewidth=1, label="the data")
+    if metric == "return":
+        data_return = ours[0]["phases"]["pretrain"]["data_return"]
+        axes.axhline(data_return, color="0.4", linestyle="--", linewidth=1, label="the data")
     axes.margins(x=0)
     axes.xaxis.set_major_formatter("{x:,.0f}")
     axes.spines[["top", "right"]].set_visible(False)
