@@ -28,7 +28,7 @@ def draw(name: str, folder: Path) -> Figure:
     ours = read_seeds(folder, name)
     if not ours or not {"pretrain", "finetune"} <= ours[0].get("phases", {}).keys():
         raise click.ClickException(f"{folder} has no record of {name} that pretrains and then fine-tunes.")
-    figure = Figure(figsize=(7, 3), layout="constrained")
+    figure = Figure(figsize=(6, 2.5), layout="constrained")
     metric = FIGURES[name].metric.removeprefix("mean_").replace("_", " ")
     axes = figure.add_subplot(title=name.capitalize(), xlabel="online steps", ylabel=f"dev {metric}")
     plot_seeds(axes, ours, "ginrl", OURS, width=2)

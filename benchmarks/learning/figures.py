@@ -137,12 +137,6 @@ def tmaze_from_demonstrations(length: int, batch_size: int) -> Figure:
     return Figure(["train", "tmaze_demonstrations", *bindings], 0.95, cpu_limit=1800)
 
 
-def tmaze_within_an_hour(length: int, epochs: int) -> Figure:
-    """`epochs` is about as many as one CPU hour allows at that length."""
-    words = tmaze_from_demonstrations(length, batch_size=4).words + flags(f"pretrain/Experiment.epochs = {epochs}")
-    return Figure(words, 0.95, cpu_limit=3600, seeds=(0,))
-
-
 def popgym(name: str, env: str) -> dict[str, Figure]:
     words = ["train", "memory", "--env", f"popgym-{env}-v0"]
     encoders = {"": [], "-gru": GRU, "-no-memory": NO_MEMORY}
@@ -271,8 +265,6 @@ FIGURES = {
     "tmaze-no-memory": Figure(["train", "tmaze", *NO_MEMORY]),
     "tmaze-100": Figure(["train", "tmaze_long"], 0.95, cpu_limit=3600),
     "tmaze-demonstrations-1000": tmaze_from_demonstrations(1000, batch_size=4),
-    "tmaze-demonstrations-2000": tmaze_within_an_hour(2000, epochs=80),
-    "tmaze-demonstrations-4000": tmaze_within_an_hour(4000, epochs=56),
     "bandit": Figure(["train", "bandit"], 12.5),  # 1.25 times the 10 that any policy without feedback expects
     "bandit-no-memory": Figure(["train", "bandit", *NO_MEMORY, *flags("FFTstepEncoder.hide_rl2s = True")]),
     **popgym("repeat-previous", "RepeatPreviousEasy"),

@@ -29,6 +29,12 @@ class _SingleCube(CubeEnv):
         observation, self._state = super().reset(seed=seed, options=options)
         return observation, {}
 
+    def close(self) -> None:
+        """ogbench leaves its renderer open, which then fails noisily as Python exits."""
+        if self._renderer is not None:
+            self._renderer.close()
+            self._renderer = None
+
 
 class Cube(_SingleCube):
     """`cube-single-singletask-task{number}-v0`, but it pays and ends at the step that arrives, not one step later."""
