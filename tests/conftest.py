@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -9,6 +10,7 @@ import pytest
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", SDL_VIDEODRIVER="dummy", OMP_NUM_THREADS="1")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+gc.set_threshold(50_000)  # with torch and the simulators imported, each full collection is slow
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start with it ignored
 sys.path.append(str(Path(__file__).with_name("toys")))  # by plain names, as workers import a user's modules
 

@@ -27,11 +27,13 @@ def varied(spaces):
 
 @pytest.mark.parametrize("spaces", [DISCRETE, CONTINUOUS], ids=["discrete", "continuous"])
 def test_compiled_and_eager_updates_agree(make_agent, spaces, caplog):
+    caplog.set_level("INFO", "ginrl")
+
     def learn(compile):
         agent = make_agent(spaces, varied(spaces), **RECIPE, compile=compile)
         agent.optim.learning_rate = 1e-4
         torch.manual_seed(0)
-        return agent, agent.run(20)
+        return agent, [{name: float(value) for name, value in each.items()} for each in agent.run(20)]
 
     (eager, eager_metrics), (compiled, compiled_metrics) = learn(False), learn(True)
     assert "Compiling the update" in caplog.text and "not compiled" not in caplog.text
