@@ -112,7 +112,8 @@ def _collapse(run: RunLog, phase: PhaseLog) -> Iterator[str]:
     start, *later = phase.having(RETURN)
     is_switch = (run.has_init or start["updates"]) and phase.gained("env_steps") and not phase.is_scripted
     low = [record[RETURN] for record in later if _is_far_below(run, record, start[RETURN])] if is_switch else []
-    if low and 2 * len(low) >= len(later):
+    # A dip that the policy has come out of is usual after the switch.
+    if low and 2 * len(low) >= len(later) and _is_far_below(run, later[-1], start[RETURN]):
         yield (
             f"The policy collapsed after the switch to '{phase.name}': it came with a dev return of "
             f"{start[RETURN]:.4g}, and was far below that in {len(low)} of {len(later)} evaluations, down to "
