@@ -246,6 +246,7 @@ def small(empty, ginrl, monkeypatch):
     """Runs a command, once the INPUTS that it names are there."""
     monkeypatch.setattr(MetaDriveTask, "make", lambda self, split, script=None: Road(script))
     monkeypatch.setattr(MetaDriveTask, "exclusive", False)
+    monkeypatch.setattr("ginrl.envs.manipulation.cube.PLAY_STEPS", 20)
     held = Simulator.shared()  # so that Node, if a command needs it, starts only once
 
     def command(*words):
