@@ -60,9 +60,10 @@ class NetworkPolicy:
         length = self.network.chunk_length
         with self.autocast():
             state = self._state(index, inputs)
-            choice = Choice(self._chunks[index])
             if length == 1 or (steps.time % length == 0).any():
                 choice = self.network.chooser(state, inputs.illegal, inputs.time, None if greedy else self.generator)
+            else:  # every slot is in the middle of a chunk
+                choice = Choice(self._chunks[index])
         actions = choice.actions
         if length > 1:
             actions, self._chunks[index] = play_chunk(self._chunks[index], actions, inputs.time, length)

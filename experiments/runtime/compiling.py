@@ -33,11 +33,10 @@ class Compiled:
         try:
             # Torch keeps only a few graphs for each function, and an earlier phase's are of no more use.
             torch.compiler.reset()
-            self._compiled = torch.compile(function, fullgraph=True, dynamic=False, options=options)
-            self._patched = torch._dynamo.config.patch(trace_autograd_ops=True)(self._compiled)
+            compiled = torch.compile(function, fullgraph=True, dynamic=False, options=options)
+            self._compiled = torch._dynamo.config.patch(trace_autograd_ops=True)(compiled)
         except OSError as error:
             log.warning(EAGER, f"torch cannot make its cache ({error})")
-            self._compiled = None
 
     @property
     def is_compiled(self) -> bool:
@@ -51,7 +50,7 @@ class Compiled:
         try:
             if self._on_gpu:
                 torch.compiler.cudagraph_mark_step_begin()
-            return self._patched(*arguments)
+            return self._compiled(*arguments)
         except (TorchDynamoException, FailOnRecompileLimitHit, OSError) as error:  # OSError: an unwritable cache
             cause = str(error).strip().partition("\n")[0]
             log.warning(EAGER, f"torch cannot make one graph of it ({cause})")
