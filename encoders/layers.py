@@ -10,6 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.backends import mkldnn
 
+from .matmul import linear
+
 Activation = Literal["leaky_relu", "relu", "gelu", "tanh"]
 Norm = Literal["layer", "rmsnorm", "none"]
 Init = Literal["orthogonal", "unit_rows"]
@@ -63,7 +65,8 @@ class CachesForActing(nn.Module):
     _acting: Callable[[Tensor], Tensor] | None = None
 
     def _is_acting(self) -> bool:
-        return not (self.training or torch.compiler.is_compiling()) and torch.is_inference_mode_enabled()
+        is_recorded = torch.compiler.is_compiling() or torch.jit.is_tracing()  # it outlives the cache  # pyright: ignore
+        return not (self.training or is_recorded) and torch.is_inference_mode_enabled()
 
     def train(self, mode: bool = True) -> Self:
         self._acting = None
@@ -83,7 +86,7 @@ class Linear(CachesForActing, nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         if not self._is_acting():
-            return F.linear(input, self.effective_weight(), self.bias)
+            return linear(input, self.effective_weight(), self.bias)
         if self._acting is None:
             self._acting = _constant_linear(self.effective_weight(), self.bias)
         return self._acting(input)

@@ -1,7 +1,6 @@
 """The networks that lead from observations to an action, and the policy that acts with them."""
 
 from contextlib import nullcontext
-from functools import partial
 
 import numpy as np
 import torch
@@ -9,11 +8,11 @@ from torch import Tensor, nn
 
 from ...data import Timesteps
 from ...encoders import TrajEncoder, TstepEncoder
-from ...encoders.kv_cache import announce_time
-from ...encoders.packing import to_device
+from ...encoders.kv_cache import READ_WHOLE_UP_TO, KVCache, announce_time
 from ...encoders.vectors import VectorFeatures
 from ..learner import Decision, Setup
 from ..policy import checked, require_finite
+from ..tracing import TracedStep
 from .chunks import play_chunk
 from .exploration import Explorer
 from .heads.choosing import Choice, Chooser
@@ -47,31 +46,37 @@ class NetworkPolicy:
         # On a CPU, casting a few rows costs more than it saves, and float32 acts as an exported policy does.
         self.autocast = nullcontext if setup.device.type == "cpu" else setup.autocast
         self.generator = torch.Generator(setup.device)
-        self._to_device = partial(to_device, device=setup.device)
         self._memory = network.traj_encoder.new_memory(slots)
         self._last_vectors = network.vector_features and network.vector_features.new_memory(slots)
         self._chunks = torch.zeros(slots, network.chunk_length * setup.spaces.actions.width, device=setup.device)
+        grows = setup.sampling.max_steps > READ_WHOLE_UP_TO
+        self._traced_step = TracedStep(self._step, [network], setup.device, None if grows else self._memory_tensors)
 
-    @torch.inference_mode()
     def act(self, slots: np.ndarray, steps: Timesteps[np.ndarray], greedy: bool) -> Decision:
-        inputs, index = steps.map(self._to_device), self._to_device(slots)
-        if not inputs.time.is_cpu:  # saves the encoder from reading the time back
+        if not self._chunks.is_cpu:  # saves the encoder from reading the time back
             announce_time(self._memory, int(steps.time.max()))
         length = self.network.chunk_length
-        with self.autocast():
-            state = self._state(index, inputs)
-            if length == 1 or (steps.time % length == 0).any():
-                choice = self.network.chooser(state, inputs.illegal, inputs.time, None if greedy else self.generator)
-            else:  # every slot is in the middle of a chunk
-                choice = Choice(self._chunks[index])
-        actions = choice.actions
-        if length > 1:
-            actions, self._chunks[index] = play_chunk(self._chunks[index], actions, inputs.time, length)
-
-        actions = actions.cpu().numpy()
-        probabilities = None if choice.probabilities is None else choice.probabilities.cpu().numpy()
+        outputs = self._traced_step(slots, steps, greedy, length == 1 or not (steps.time % length).all())
+        actions, probabilities = outputs["actions"], outputs.get("probabilities")
         require_finite(actions if probabilities is None else probabilities)
         return Decision(self.explorer(slots, steps, actions) if self.explorer else actions, probabilities)
+
+    def _step(self, slots: Tensor, inputs: Timesteps[Tensor], greedy: bool, chooses: bool) -> dict[str, Tensor]:
+        """Without `chooses`, every slot is in the middle of a chunk."""
+        with self.autocast():
+            state = self._state(slots, inputs)
+            if chooses:
+                choice = self.network.chooser(state, inputs.illegal, inputs.time, None if greedy else self.generator)
+            else:
+                choice = Choice(self._chunks[slots])
+        actions = choice.actions
+        if (length := self.network.chunk_length) > 1:
+            actions, self._chunks[slots] = play_chunk(self._chunks[slots], actions, inputs.time, length)
+        return {"actions": actions} | ({} if choice.probabilities is None else {"probabilities": choice.probabilities})
+
+    def _memory_tensors(self) -> list[Tensor]:
+        kept = self._memory.layers.values() if isinstance(self._memory, KVCache) else [self._memory]
+        return [each for each in (*kept, self._last_vectors, self._chunks) if isinstance(each, Tensor)]
 
     def _state(self, slots: Tensor, inputs: Timesteps[Tensor]) -> Tensor:
         """Advances the slots' memories by one step, and returns their states (S, D)."""

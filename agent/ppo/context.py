@@ -9,7 +9,6 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -63,18 +62,18 @@ class Contexts:
         self._memory = encoder.new_memory(2 * slots)
         self._histories: list[deque[PastStep]] = [deque() for _ in range(slots)]  # each slot's current context
 
-    def states(self, slots: np.ndarray, times: np.ndarray, steps: Timesteps[Tensor]) -> Tensor:
+    def states(self, slots: Tensor, steps: Timesteps[Tensor]) -> Tensor:
         """Adds one step to the contexts of `slots`, and returns their states (S, D)."""
         if self.stale:
             self._rebuild_memories()
-        for row, (slot, time) in enumerate(zip(slots.tolist(), times.tolist(), strict=True)):
+        for row, (slot, time) in enumerate(zip(slots.tolist(), steps.time.tolist(), strict=True)):
             history = self._histories[slot]
             if time == 0:
                 history.clear()
             history.append(PastStep(steps, row, time))
             while history[0].time < context_start(time, self.block):
                 history.popleft()
-        return self._step(torch.as_tensor(slots, device=steps.time.device), steps)
+        return self._step(slots, steps)
 
     def _step(self, slots: Tensor, steps: Timesteps[Tensor]) -> Tensor:
         return step_in_blocks(self.encoder, self.block, self.embed(steps), steps.time, self._memory, slots)

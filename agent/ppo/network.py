@@ -5,9 +5,10 @@ import torch
 from torch import Tensor, nn
 
 from ...data import Timesteps
-from ...encoders.packing import to_device
+from ...encoders.layers import full_precision
 from ..learner import Decision, Setup
 from ..policy import checked, embed, require_finite, width_of
+from ..tracing import TracedStep
 from .context import Contexts
 from .heads import PolicyHead
 
@@ -41,28 +42,28 @@ class ActingPolicy:
         self.trunk = trunk
         self.head = head
         self.autocast = setup.autocast
-        self.device = setup.device
         self.generator = torch.Generator(setup.device)
         encoder = trunk.traj_encoder
         self.contexts = Contexts(trunk.embed, encoder, slots, setup.sampling.max_steps) if encoder.remembers else None
+        self._traced_step = TracedStep(self._step, [trunk, head], setup.device, None if self.contexts else list)
 
-    def _to_tensor(self, array: np.ndarray) -> Tensor:
-        # The contexts keep their inputs, and the caller may overwrite its arrays.
-        return to_device(array.copy() if self.contexts else array, self.device)
-
-    @torch.inference_mode()
     def act(self, slots: np.ndarray, steps: Timesteps[np.ndarray], greedy: bool) -> Decision:
-        inputs = steps.map(self._to_tensor)
+        if self.contexts:  # they keep their inputs, and the caller may overwrite its arrays
+            steps = steps.map(np.copy)
         with self.autocast():
-            if self.contexts:
-                state = checked(self.trunk.traj_encoder, self.contexts.states(slots, steps.time, inputs), len(slots))
-            else:
-                state = self.trunk(inputs, (1,) * len(slots))
-            policy = self.head(state, inputs.illegal)
-        sample = policy.mode() if greedy else policy.sample(self.generator)
-        actions = sample.cpu().numpy()
-        log_prob = policy.log_prob(sample).cpu().numpy()
-        require_finite(log_prob)
-        if policy.probabilities is None:
-            return Decision(actions.clip(-1, 1), None, {"log_prob": log_prob, "sample": actions})
-        return Decision(actions, policy.probabilities.cpu().numpy(), {"log_prob": log_prob})
+            outputs = self._traced_step(slots, steps, greedy)
+        require_finite(outputs["log_prob"])
+        if "probabilities" not in outputs:
+            return Decision(outputs["sample"].clip(-1, 1), None, outputs)
+        return Decision(outputs["sample"], outputs["probabilities"], {"log_prob": outputs["log_prob"]})
+
+    def _step(self, slots: Tensor, inputs: Timesteps[Tensor], greedy: bool) -> dict[str, Tensor]:
+        if self.contexts:
+            state = checked(self.trunk.traj_encoder, self.contexts.states(slots, inputs), len(slots))
+        else:
+            state = self.trunk(inputs, (1,) * len(slots))
+        policy = self.head(state, inputs.illegal)
+        with full_precision(state):
+            sample = policy.mode() if greedy else policy.sample(self.generator)
+            outputs = {"log_prob": policy.log_prob(sample), "sample": sample}
+        return outputs | ({} if policy.probabilities is None else {"probabilities": policy.probabilities})

@@ -11,6 +11,7 @@ from ....data import UserError
 from ....data.actions import ActionCodec
 from ....data.ranges import BelowOne, PositiveInt
 from ....encoders.layers import Activation, full_precision, make_activation, make_dropout
+from ....encoders.matmul import linear, prefers_onednn
 from ...distributions import Distribution
 from ...popart import PopArtLayer
 
@@ -19,6 +20,8 @@ LARGEST_ACTION = 0.999  # that the critics tell from the bound
 
 def _affine(bias: Tensor, x: Tensor, weight: Tensor) -> Tensor:
     """bias + x @ weight for each member. When compiled, in forms that fuse with the operations around them."""
+    if prefers_onednn(x[0], weight.shape[-1]):
+        return bias + torch.stack([linear(rows, own.t(), None) for rows, own in zip(x, weight, strict=True)])
     if not torch.compiler.is_compiling():
         return torch.baddbmm(bias, x, weight)
     if weight.shape[-1] == 1:
