@@ -120,6 +120,9 @@ class Learner(nn.Module):
     """Built as `learner(setup)`. Its weights are its `state_dict`, and carry over between phases."""
 
     on_policy: bool = False  # True: `fresh` holds every step of the epoch, with the open episodes' as fragments
+    # True: it learns while its policies play in other threads. So the exploring policy must act with a copy of the
+    # weights, a second learner with the same `state_dict` must score alike, and `observe` must be written.
+    overlaps: bool = False
 
     def begin_epoch(self, epoch: int, rng: np.random.Generator) -> None:
         """All randomness in an epoch comes from `rng` and torch's seed, which a resumed run sets to the same values."""
@@ -131,6 +134,10 @@ class Learner(nn.Module):
 
     def learn(self, fresh: Sequence[Trajectory], optim: Optim) -> Iterator[Metrics]:
         """One epoch's learning. Yields after each update. Every rank gets every rank's `fresh`."""
+        raise NotImplementedError
+
+    def observe(self, fresh: Sequence[Trajectory]) -> None:
+        """With `overlaps`, takes the experience that was collected during a `learn`, which got none."""
         raise NotImplementedError
 
     def check_settings(self) -> None:

@@ -139,6 +139,7 @@ class Experiment(Settings):
 
     def make_learner(self, spaces: Spaces, runtime: DistributedRuntime | None = None, seed: int = 0) -> Learner:
         """A learner with new weights. Without a runtime it is on the CPU, in float32."""
+        ranks = runtime.ranks if runtime else 1
         setup = Setup(
             spaces=spaces,
             dataset=self.data,
@@ -147,8 +148,8 @@ class Experiment(Settings):
             sampling=Sampling(self.max_seq_len, self.padded_sampling, self.sample_by_length),
             batch_size=self.batch_size,
             batches_per_update=self.batches_per_update,
-            updates_per_epoch=self.updates_per_epoch,
-            epochs=self.total_epochs(0, 0, runtime.ranks if runtime else 1),
+            updates_per_epoch=self.updates_per_epoch(ranks),
+            epochs=self.total_epochs(0, 0, ranks),
             start_learning_at_epoch=self.start_learning_at_epoch,
             critic_loss_weight=self.critic_loss_weight,
             local_time_optimizer=self.local_time_optimizer,

@@ -82,6 +82,7 @@ def run_phases(
             context.trackers += [stack.enter_context(tracker) for tracker in _trackers(run, folder)]
             if callback:
                 context.trackers.append(listener := _Callback(callback))
+                context.has_callback = True
                 context.asked_to_stop = lambda: listener.wants_to_stop
 
         for previous, name in zip([None, *run.phases], run.phases, strict=False):

@@ -55,8 +55,11 @@ class Settings:
     """If set, an epoch plays this many scenarios to their ends, over all processes, in place of a number of steps."""
     group_size: PositiveInt = 1
     """How many times each of those scenarios is played."""
-    train_batches_per_epoch: OptimiserSetting[Count] = 1000
-    """Batches that an epoch learns from."""
+    train_batches_per_epoch: Annotated[OptimiserSetting[Count], Cancels("updates_per_step")] = 1000
+    """Batches that an epoch learns from, unless `updates_per_step` decides."""
+    updates_per_step: OptimiserSetting[Positive | None] = field(default=None, kw_only=True)
+    """Updates for each environment step, over all environments and processes. A phase that collects nothing, plays a
+    `script` or plays whole scenarios learns from `train_batches_per_epoch` instead."""
     start_learning_at_epoch: Count = 0
     """Earlier epochs make no updates."""
     start_collecting_at_epoch: Count = 0
@@ -177,9 +180,18 @@ class Settings:
     wandb_group_name: Resumable[str | None] = None
     """The group that the run is shown in there."""
 
+    def updates_per_epoch(self, ranks: int) -> int:
+        if not self._has_update_ratio:
+            return _divide_rounding_up(self.train_batches_per_epoch, self.batches_per_update)
+        steps = self.train_timesteps_per_epoch * self.parallel_actors * ranks
+        if self.step_budget:
+            steps = self.step_budget / _divide_rounding_up(self.step_budget, steps)
+        return max(round((self.updates_per_step or 0) * steps), 1)
+
     @property
-    def updates_per_epoch(self) -> int:
-        return _divide_rounding_up(self.train_batches_per_epoch, self.batches_per_update)
+    def _has_update_ratio(self) -> bool:
+        counts_steps = self.collects and self.script is None and self.train_scenarios_per_epoch is None
+        return counts_steps and self.updates_per_step is not None
 
     @property
     def step_budget(self) -> int | None:
@@ -197,8 +209,8 @@ class Settings:
     def learns(self) -> bool:
         """Whether the phase is meant to make updates."""
         if self.step_budget is not None:
-            return self.train_batches_per_epoch > 0 and self.step_budget > 0
-        return self.train_batches_per_epoch > 0 and self.start_learning_at_epoch < self.epochs
+            return self.updates_per_epoch(1) > 0 and self.step_budget > 0
+        return self.updates_per_epoch(1) > 0 and self.start_learning_at_epoch < self.epochs
 
     @property
     def _plays(self) -> bool:

@@ -3,6 +3,7 @@
 A batch comes from batches.py, becomes states and a loss in model.py, and its terms are those of a file in objectives/.
 """
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -37,6 +38,8 @@ POPART_RESCALE_INTERVAL = 10  # updates
 class Agent(AgentModel, Learner):
     """An actor and critics on shared encoders, trained by an objective on windows from a Dataset."""
 
+    overlaps = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         setup = self.setup
@@ -63,12 +66,14 @@ class Agent(AgentModel, Learner):
         self._rng = rng
 
     def policy(self, explore: bool, slots: int = 1, seed: int = 0) -> NetworkPolicy:
-        """The current weights collect, and their moving average is scored."""
+        """A copy of the current weights collects, and their moving average is scored."""
         if explore:
             self._explorer.rng = np.random.default_rng(seed)
             self._explorer.uniform = self._starts_at_random()
-            policy = self._exploring_policy or NetworkPolicy(self.network(), self.setup, slots, self._explorer)
-            self._exploring_policy = policy
+            if self._exploring_policy is None:
+                self._exploring_policy = NetworkPolicy(copy.deepcopy(self.network()), self.setup, slots, self._explorer)
+            policy = self._exploring_policy
+            policy.network.load_state_dict(self.network().state_dict())
         else:
             policy = NetworkPolicy(self.average or self.network(), self.setup, slots)
         policy.network.eval()
@@ -80,13 +85,16 @@ class Agent(AgentModel, Learner):
             return False
         return self.setup.dataset.steps() <= self._fresh_steps  # it holds nothing but this phase's own steps
 
-    def learn(self, fresh: Sequence[Trajectory], optim: Optim) -> Iterator[Metrics]:
-        setup = self.setup
+    def observe(self, fresh: Sequence[Trajectory]) -> None:
         self._task_scales.observe(fresh)
-        setup.dataset.add(fresh)
+        self.setup.dataset.add(fresh)
         self._fresh_steps += sum(map(len, fresh))
         if self._cloning_schedule:
-            self._cloning_schedule.observe(fresh, setup.dataset.metrics())
+            self._cloning_schedule.observe(fresh, self.setup.dataset.metrics())
+
+    def learn(self, fresh: Sequence[Trajectory], optim: Optim) -> Iterator[Metrics]:
+        setup = self.setup
+        self.observe(fresh)
         warming_up = setup.collects and self._fresh_steps < self.warmup_env_steps
         if warming_up or self._epoch < setup.start_learning_at_epoch or not setup.dataset.steps():
             return

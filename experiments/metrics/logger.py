@@ -2,9 +2,10 @@
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -19,6 +20,8 @@ class Progress:
 
     The fields' names are part of a checkpoint's format.
     """
+
+    OF_VALIDATION: ClassVar = ("records", "dev", "best_epoch", "best_score")  # the fields that it changes
 
     env_steps: int = 0
     updates: int = 0
@@ -51,6 +54,7 @@ class MetricsLogger:
         self.trackers = trackers
         self.pending: list[Metrics] = []  # of the updates that have not been logged yet
         self.latest: dict[str, Any] = {}  # the last logged value of each name
+        self._held: list[dict[str, Any]] | None = None
 
     def log(self, **groups: Mapping[str, float]) -> None:
         """Logs one record: the counters, and each group's metrics under names like 'dev/mean_return'."""
@@ -58,10 +62,28 @@ class MetricsLogger:
         record = {"phase": self.phase, "epoch": progress.epoch, "env_steps": progress.env_steps}
         record["updates"] = progress.updates
         record |= {f"{group}/{name}": value for group, metrics in groups.items() for name, value in metrics.items()}
-        progress.records += 1
+        self._send(record)
+
+    def _send(self, record: dict[str, Any]) -> None:
         self.latest |= record
+        if self._held is not None:
+            self._held.append(record)
+            return
+        self.progress.records += 1
         for tracker in self.trackers:
             tracker.log(record)
+
+    def hold(self) -> None:
+        """Keeps further records from the trackers, until `before_held`."""
+        self._held = []
+
+    @contextmanager
+    def before_held(self) -> Iterator[None]:
+        """What is logged inside this comes first, and the records that were held follow it."""
+        held, self._held = self._held or [], None
+        yield
+        for record in held:
+            self._send(record)
 
     def note_update(self, metrics: Metrics) -> None:
         """Counts an update. Its metrics stay on their device until `log_updates`."""

@@ -25,6 +25,11 @@ class Criteria:
                 usual = [f"{group}/mean_{what}" for group in EPISODE_GROUPS for what in ("return", "length")]
                 raise self._unknown(name, [*COUNTERS, *usual], f", or another name under {', '.join(GROUPS)}")
 
+    @property
+    def need_evaluation(self) -> bool:
+        """Whether any criterion is on a metric that an evaluation logs."""
+        return any(name.startswith(("dev/", "critic/", "seconds/")) for name in (*self.at_least, *self.at_most))
+
     def check_names(self, logged: Collection[str], has_task: bool) -> None:
         """Refuses a misspelt name as soon as its group has been logged."""
         for group in GROUPS:

@@ -27,10 +27,14 @@ class Stretch(NamedTuple):
     rewards: np.ndarray  # (T,)
 
 
-def versus_data(outlines: Sequence[Outline], dataset: Dataset, spaces: Spaces) -> dict[str, float]:
-    """The metrics under 'versus_data/'. There are none without fixed data."""
+def fixed_stretches(dataset: Dataset, spaces: Spaces) -> list[Stretch]:
+    """A sample of the fixed data, to compare with."""
     compares_rewards = sum(map(math.prod, spaces.shapes.values())) <= WIDEST
-    recorded = [] if spaces.text else list(_recorded(dataset, spaces, compares_rewards))
+    return [] if spaces.text else list(_recorded(dataset, spaces, compares_rewards))
+
+
+def versus_data(outlines: Sequence[Outline], recorded: Sequence[Stretch], spaces: Spaces) -> dict[str, float]:
+    """The metrics under 'versus_data/'. There are none without fixed data."""
     played = [_played(outline, spaces) for outline in outlines if outline.actions] if recorded else []
     if not played:
         return {}

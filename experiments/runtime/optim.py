@@ -65,7 +65,7 @@ class Optim:
         if self.ranks > 1:
             for part in module.modules():
                 if isinstance(part, RunningMoments):
-                    part.sum_over_ranks = self.sum
+                    part.sum_over_ranks = lambda local: self.sum(local)  # a deep copy would copy a method's owner
 
     def sum(self, local: Tensor) -> Tensor:
         return self.runtime.sum(local)

@@ -109,7 +109,8 @@ REMOVED: dict[str, Removed] = {
 
 # What changed with no setting, by the class that a run must have built to be told of it when it resumes.
 CHANGED: dict[str, str] = {
-    "Agent": "A TD target draws distinct critics, and a probability at its floor can rise again.",
+    "Agent": "A TD target draws distinct critics, a probability at its floor can rise again, and learning lags "
+    "collection by an epoch.",
     "InputNorm": "Inputs are standardised however little they vary.",
 }
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ...data import UserError
 from ..metrics.metrics_file import read_records, rewind
-from ..storage.checkpoints import PERMANENT, Checkpoint
+from ..storage.checkpoints import PERMANENT, Checkpoint, Snapshot
 from ..storage.scheduler import CheckpointScheduler
 from ..storage.state import Stateful, StateRegistry
 from ..storage.weights import load_weights
@@ -67,15 +67,26 @@ class PhaseCheckpoints:
             self._drop_later_files(records)
         return self._latest is not None
 
-    def end_epoch(self, save: bool) -> None:
-        """Takes a snapshot, which becomes a checkpoint now if `save` is set, it is one to keep, or the time is up."""
-        epoch = self._phase.progress.epoch
+    def is_due(self) -> bool:
+        """Whether the epoch that has just ended gets a checkpoint, whatever its score."""
+        phase = self._phase
+        return phase.finished or phase.progress.epoch % phase.settings.ckpt_interval == 0 or self._is_permanent()
+
+    def _is_permanent(self) -> bool:
         keep_interval = self._phase.settings.ckpt_keep_interval
-        is_permanent = keep_interval is not None and epoch % keep_interval == 0
-        snapshot = self._registry.snapshot(epoch)
-        if snapshot and is_permanent:
+        return keep_interval is not None and self._phase.progress.epoch % keep_interval == 0
+
+    def snapshot(self) -> Snapshot | None:
+        """The state at the end of this epoch, on the rank that writes."""
+        snapshot = self._registry.snapshot(self._phase.progress.epoch)
+        if snapshot and self._is_permanent():
             snapshot.state[PERMANENT] = True
-        if self._scheduler.offer(snapshot, due=save or is_permanent):
+        return snapshot
+
+    def offer(self, snapshot: Snapshot | None) -> None:
+        """The snapshot becomes a checkpoint now if it is due, it is the best, or the time is up."""
+        progress = self._phase.progress
+        if self._scheduler.offer(snapshot, due=self.is_due() or progress.best_epoch == progress.epoch):
             self._phase.dataset.commit()  # only now may it delete files, which an earlier checkpoint still counted on
 
     def saving_on_failure(self) -> AbstractContextManager[None]:

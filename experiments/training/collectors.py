@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from concurrent.futures import Future
 from contextlib import ExitStack
 
 import numpy as np
@@ -21,7 +22,10 @@ from ..rollout.collector import Collector
 from ..rollout.evaluation import score_policy
 from ..rollout.recording import Rollout
 from ..rollout.vector_collector import VectorCollector
+from ..runtime.background import Background
 from .context import RunContext
+
+Scored = tuple[dict[str, float], Rollout]  # the task's metrics, and the episodes. A script's have no outlines.
 
 SMALLEST_CAP_GB = 1 / 32  # less experience than this waits for the buffer in memory, whatever the buffer's cap
 LONGEST_UNCUT = 1000  # steps of an episode, or eight windows if those are more
@@ -43,6 +47,7 @@ class PhaseCollectors:
         self._progress = progress
         self._collectors: dict[Split, Collector | VectorCollector] = {}
         self._open_pools = ExitStack()
+        self._background = Background()
         self._epoch_rng = np.random.default_rng(0)
 
         caps = [each.memory_cap_gb for each in members_of(settings.data) if isinstance(each, ReplayBuffer)]
@@ -56,30 +61,38 @@ class PhaseCollectors:
         self._budget = MemoryBudget(context.folder.scratch, self._cap_gb) if may_overflow else None
 
     def close(self) -> None:
+        self._background.stop()
         self._open_pools.close()
 
-    def collect(
-        self, scenarios: Scenarios, epoch: int, rng: np.random.Generator, epochs: int, steps_done: int
-    ) -> Rollout:
-        """Plays one of the phase's `epochs` in the training environments, and returns the experience of all ranks."""
+    def start_collecting(
+        self, scenarios: Scenarios, epoch: int, rng: np.random.Generator, epochs: int, steps_done: int, meanwhile: bool
+    ) -> Future[Rollout]:
+        """Plays one of the phase's `epochs` in this rank's training environments."""
         settings, runtime = self._settings, self._runtime
         self._epoch_rng = rng
+        meanwhile &= self._may_use_thread("train")
         collector = self._collector("train", settings.task_script)
-        policy = self._policy(settings.script is not None, "train", seed=int(rng.integers(2**63)))
+        policy = self._policy(self._learner, settings.script is not None, "train", seed=int(rng.integers(2**63)))
         steps, limit = settings.timesteps(epochs - epoch, steps_done, runtime.ranks)
         if settings.train_scenarios_per_epoch:
             own_share = len(range(runtime.rank, settings.train_scenarios_per_epoch, runtime.ranks))
             scenarios = GroupedScenarios(scenarios, own_share, settings.group_size)
             steps = None
-        rollout = collector.run(policy, scenarios, steps, settings.greedy(training=True), limit=limit)
 
-        reset_every = settings.force_reset_train_envs_every
-        if epoch + 1 == epochs or rollout.steps >= limit or (reset_every and (epoch + 1) % reset_every == 0):
-            rollout.trajectories += collector.abandon()
-        elif self._learner.on_policy:
-            rollout.trajectories += collector.flush()
+        def collect(policy: Policy) -> Rollout:
+            rollout = collector.run(policy, scenarios, steps, settings.greedy(training=True), limit=limit)
+            reset_every = settings.force_reset_train_envs_every
+            if epoch + 1 == epochs or rollout.steps >= limit or (reset_every and (epoch + 1) % reset_every == 0):
+                rollout.trajectories += collector.abandon()
+            elif self._learner.on_policy:
+                rollout.trajectories += collector.flush()
+            return rollout
 
-        parts = runtime.gather([rollout])
+        return self._background.play(collect, policy, meanwhile)
+
+    def gather(self, rollout: Rollout) -> Rollout:
+        """The experience of all ranks."""
+        parts = self._runtime.gather([rollout])
         trajectories = [trajectory for part in parts for trajectory in part.trajectories]
         if self._why_held_whole:
             size = sum(array.nbytes for trajectory in trajectories for array in trajectory.observations.values())
@@ -91,16 +104,25 @@ class PhaseCollectors:
             steps=sum(part.steps for part in parts),
         )
 
-    def score(self, split: Split, episodes: int) -> tuple[dict[str, float], Rollout]:
-        """The task's metrics on that split, and the episodes. Only those that the learner played have outlines."""
+    def start_scoring(self, learner: Learner, split: Split, episodes: int, meanwhile: bool) -> Future[Scored]:
         settings, runtime = self._settings, self._runtime
         task = settings.require_task("score in")
         scripted = settings.script is not None and not settings.learns  # then the script is all there is to score
+        meanwhile &= self._may_use_thread(split)
         collector = self._collector(split, settings.task_script if scripted else None)
-        policy = self._policy(scripted, split, seed=runtime.rank)
-        greedy = settings.greedy(training=False)
-        metrics, played = score_policy(policy, task, collector, runtime, split, episodes, greedy)
-        return metrics, Rollout(episodes=played.episodes) if scripted else played
+
+        def score(policy: Policy) -> Scored:
+            greedy = settings.greedy(training=False)
+            metrics, played = score_policy(policy, task, collector, runtime, split, episodes, greedy)
+            return metrics, Rollout(episodes=played.episodes) if scripted else played
+
+        return self._background.play(score, self._policy(learner, scripted, split, seed=runtime.rank), meanwhile)
+
+    def _may_use_thread(self, split: Split) -> bool:
+        """Environments in this process share its random generators and graphics context, so they stay in the main
+        thread. So does a split's first play, in which a policy may be traced.
+        """
+        return self._settings.env_mode == "async" and split in self._collectors
 
     def _collector(self, split: Split, script: str | None) -> Collector | VectorCollector:
         if split not in self._collectors:
@@ -120,7 +142,7 @@ class PhaseCollectors:
         length = self._settings.piece_length(self._epoch_rng)
         return length if length < math.inf else max(LONGEST_UNCUT, 8 * self._settings.max_seq_len)
 
-    def _policy(self, scripted: bool, split: Split, seed: int) -> Policy:
+    def _policy(self, learner: Learner, scripted: bool, split: Split, seed: int) -> Policy:
         if scripted:
             return RandomPolicy(self._spaces, seed)  # an environment that plays by a script ignores these actions
-        return self._learner.policy(split == "train", self._settings.slots(split), seed)
+        return learner.policy(split == "train", self._settings.slots(split), seed)

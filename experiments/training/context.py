@@ -25,4 +25,5 @@ class RunContext:
     references: References = field(default_factory=dict)  # the reference returns that the data states
     action_units: dict[str, Box] = field(default_factory=dict)  # of each phase whose weights learnt in another Box
     init_split: dict[str, int] | None = None  # `Run.init_split`, in a run that has no checkpoint yet
+    has_callback: bool = False
     asked_to_stop: Callable[[], bool] = lambda: False  # by the callback of `train`, which only the first process calls

@@ -90,6 +90,7 @@ def _estimate_phase(settings: Experiment, context: RunContext) -> tuple[dict[str
     settings.data.open(settings.storage(spaces, scratch / "none", scratch, False, context.cache))
     short = copy.copy(settings)
     short.train_batches_per_epoch, short.start_learning_at_epoch = UPDATES * settings.batches_per_update, 0
+    short.updates_per_step = None
     learner = short.make_learner(spaces, context.runtime)
     learner.begin_epoch(0, np.random.default_rng(0))
     play = _play(settings, spaces, learner, context) if settings.task else Play()
@@ -109,7 +110,8 @@ def _estimate_phase(settings: Experiment, context: RunContext) -> tuple[dict[str
         if not (plays_itself or settings.data.steps()):  # in place of what an earlier phase, or a script, will record
             settings.data.add(play.trajectories, protected=True)
         updates, each = _learn(short, learner, play.trajectories if plays_itself else [], context)
-        in_an_epoch = settings.updates_per_epoch if updates == UPDATES else updates * epoch_steps / max(play.steps, 1)
+        planned = settings.updates_per_epoch(context.runtime.ranks)
+        in_an_epoch = planned if updates == UPDATES else updates * epoch_steps / max(play.steps, 1)
         learning = max(epochs - settings.start_learning_at_epoch, 0) * in_an_epoch * each
 
     scoring = [(1 + math.ceil(epochs / settings.val_interval), settings.dev_episodes)]

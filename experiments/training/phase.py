@@ -4,7 +4,9 @@ import logging
 import time
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import closing
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,9 +19,9 @@ from ..metrics.logger import MetricsLogger, Progress
 from ..metrics.normalized import normalized_scores
 from ..rollout.evaluation import average, calibration, metrics_of
 from ..rollout.recording import Rollout
-from ..rollout.versus_data import versus_data
+from ..rollout.versus_data import Stretch, fixed_stretches, versus_data
 from ..storage.dev_episodes import DevEpisodes
-from .collectors import PhaseCollectors
+from .collectors import PhaseCollectors, Scored
 from .context import RunContext
 from .display import ProgressDisplay
 from .incoming import in_units
@@ -28,6 +30,14 @@ log = logging.getLogger("ginrl")
 MetricGroups = dict[str, dict[str, float]]  # logged as '<group>/<name>'
 SKIPS_TO_SETTLE = 25  # as fp16's loss scale may need
 MOST_SKIPPED = 0.1  # of a phase's further updates
+
+
+class Scoring(NamedTuple):
+    """An evaluation that has begun."""
+
+    played: Future[Scored]
+    recorded: list[Stretch]  # of the data, as it was then
+    seconds: float  # for which the loop has waited so far
 
 
 class Phase:
@@ -50,6 +60,9 @@ class Phase:
         self.learner = experiment.make_learner(self.spaces, self.runtime, context.seed)
         self.runtime.share_weights(self.learner)  # a user's layer may draw from another generator than torch's
         self.optim = experiment.make_optim(self.learner, self.runtime)
+        self._scorer = self.learner  # or a second learner, which holds the weights while they are scored
+        if self.learner.overlaps and self.task and experiment.env_mode == "async" and self.runtime.ranks == 1:
+            self._scorer = experiment.make_learner(self.spaces, self.runtime, context.seed)
         self.scenarios = experiment.make_scenarios()
         if self.scenarios:
             self.scenarios.open(context.folder.scenarios, self.runtime.rank, self.runtime.ranks)
@@ -105,13 +118,36 @@ class Phase:
             self.scenarios.begin_epoch(scenarios_rng)
         return rng
 
-    def collect(self, epoch: int, rng: np.random.Generator) -> tuple[list[Trajectory], MetricGroups]:
-        """Plays one epoch. Returns the trajectories of all ranks for the learner, and the episodes' metrics."""
-        settings = self.settings
-        if not (self.task and self.scenarios and settings.collects) or epoch < settings.start_collecting_at_epoch:
-            return [], {}
+    def train(self, epoch: int) -> None:
+        """One epoch. A learner that `overlaps` learns from the earlier epochs' experience while this one is played.
+
+        It takes turns until its first update, and in the last epoch, so that it learns from all of the experience.
+        """
+        started = time.perf_counter()
+        rng = self.begin_epoch(epoch)
+        lags = self.learner.overlaps and self.optim.updates > 0 and epoch + 1 < self.total_epochs
+        playing = self._start_collecting(epoch, rng, meanwhile=lags)
+        if lags:
+            learning = self.learn([])
+            trajectories, episode_metrics = self._finish_collecting(playing)
+            self.learner.observe(trajectories)
+        else:
+            trajectories, episode_metrics = self._finish_collecting(playing)
+            learning = self.learn(trajectories)
+        self.end_epoch(episode_metrics, {"collect": time.perf_counter() - started - learning, "learn": learning})
+
+    def _start_collecting(self, epoch: int, rng: np.random.Generator, meanwhile: bool) -> Future[Rollout] | None:
+        if not (self.scenarios and self.settings.collects) or epoch < self.settings.start_collecting_at_epoch:
+            return None
         steps_done = self.progress.env_steps - self._steps_before
-        rollout = self.collectors.collect(self.scenarios, epoch, rng, self.total_epochs, steps_done)
+        return self.collectors.start_collecting(self.scenarios, epoch, rng, self.total_epochs, steps_done, meanwhile)
+
+    def _finish_collecting(self, playing: Future[Rollout] | None) -> tuple[list[Trajectory], MetricGroups]:
+        """The trajectories of all ranks for the learner, and the episodes' metrics."""
+        settings = self.settings
+        if not (playing and self.task and self.scenarios):
+            return [], {}
+        rollout = self.collectors.gather(playing.result())
         self.progress.env_steps += rollout.steps
 
         trajectories = rollout.trajectories
@@ -136,17 +172,19 @@ class Phase:
         progress.recent = recent[-window:]
         return {"train": average(played), "recent": average(recent)}
 
-    def learn(self, trajectories: list[Trajectory]) -> None:
-        """Lets the learner make this epoch's updates, and logs their mean metrics at intervals."""
-        settings = self.settings
+    def learn(self, trajectories: list[Trajectory]) -> float:
+        """Lets the learner make this epoch's updates, and logs their mean metrics at intervals. Returns the seconds."""
+        settings, started = self.settings, time.perf_counter()
+        planned = settings.updates_per_epoch(self.runtime.ranks)
         for made, metrics in enumerate(self.learner.learn(trajectories, self.optim)):
             self.logger.note_update(metrics)
             if len(self.logger.pending) * settings.batches_per_update >= settings.log_interval:
                 self._log_updates()
             if not self.learner.on_policy:  # which makes as many updates as its rollout needs
-                share = (made + 0.5) / max(settings.updates_per_epoch, made + 1)
+                share = (made + 0.5) / max(planned, made + 1)
                 self._display.show(self.progress.epoch + share)
         self._log_updates()
+        return time.perf_counter() - started
 
     def _log_updates(self) -> None:
         skipped = self.optim.skipped()
@@ -164,11 +202,22 @@ class Phase:
         self.logger.log(**episode_metrics, data=self.dataset.metrics(), seconds=seconds)
         self._check_stop_criteria()
 
+    @property
+    def validates_meanwhile(self) -> bool:
+        """Whether learning may go on before this epoch's score is known, since the score cannot end the phase."""
+        may_end = self.finished or self.context.has_callback or self.settings.criteria.need_evaluation
+        return self._scorer is not self.learner and not may_end
+
     def validate(self) -> None:
         """Scores the present weights on dev, notes whether they are the best so far, and checks the stop criteria."""
+        self.select(self.score("dev", self.settings.dev_episodes))
+        self._check_stop_criteria()
+
+    def select(self, dev: dict[str, float]) -> None:
+        """Notes whether this epoch, with these metrics, is the best so far."""
         progress = self.progress
         select = self.settings.select
-        progress.dev = self.score("dev", self.settings.dev_episodes)
+        progress.dev = dev
         is_untrained = not (progress.updates or progress.env_steps)
         if is_untrained and progress.dev.get("capped_episodes") and self.settings.max_eval_steps is None:
             raise UserError(
@@ -192,21 +241,34 @@ class Phase:
         if progress.best_epoch == progress.epoch and self.task and self.runtime.writes:
             rewards = [max(outline.rewards, default=0.0) for outline in self._scored.outlines]
             DevEpisodes(self.context.folder, self.name).write(self._scored.episodes, max(rewards, default=0.0))
-        self._check_stop_criteria()
 
     def score(self, split: Split, episodes: int, suffix: str = "") -> dict[str, float]:
         """Evaluates the present weights on a split, and logs the metrics under its name with that suffix."""
+        return self.log_score(split, self.start_scoring(split, episodes), suffix)
+
+    def start_scoring(self, split: Split, episodes: int, meanwhile: bool = False) -> Scoring:
         started = time.perf_counter()
-        groups = {}
         if self.task is None:
             torch.manual_seed(0)  # the TD target draws critics at random, and a resumed run must score alike
-            metrics = self.learner.validate(split)
+            played = Future[Scored]()
+            played.set_result((self.learner.validate(split), Rollout()))
         else:
-            metrics, self._scored = self.collectors.score(split, episodes)
+            if self._scorer is not self.learner:
+                self._scorer.load_state_dict(self.learner.state_dict())
+            played = self.collectors.start_scoring(self._scorer, split, episodes, meanwhile)
+        recorded = fixed_stretches(self.dataset, self.spaces) if self.task and split == "dev" else []
+        return Scoring(played, recorded, time.perf_counter() - started)
+
+    def log_score(self, split: Split, scoring: Scoring, suffix: str = "") -> dict[str, float]:
+        """Waits for the evaluation's end."""
+        started = time.perf_counter() - scoring.seconds
+        metrics, self._scored = scoring.played.result()
+        groups = {}
+        if self.task:
             metrics |= normalized_scores(metrics, self.task, self.references)
             if split == "dev":
-                groups["critic"] = calibration(self.learner, self.spaces, self._scored.outlines, self.runtime)
-                groups["versus_data"] = versus_data(self._scored.outlines, self.dataset, self.spaces)
+                groups["critic"] = calibration(self._scorer, self.spaces, self._scored.outlines, self.runtime)
+                groups["versus_data"] = versus_data(self._scored.outlines, scoring.recorded, self.spaces)
         self.logger.log(**{split + suffix: metrics}, **groups, seconds={"evaluate": time.perf_counter() - started})
 
         headline = self.task.headline if self.task else ()

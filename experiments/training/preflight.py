@@ -140,7 +140,8 @@ class _Trial:
         line = f"{name}: {trained:,} trained parameters; {spaces}; {experiment.data.steps():,} stored steps"
         if experiment.step_budget and experiment.train_scenarios_per_epoch is None:
             epochs = experiment.total_epochs(0, 0, self._context.runtime.ranks)
-            line += f"; {experiment.step_budget:,} steps in {epochs:,} epochs of {experiment.updates_per_epoch} updates"
+            updates = experiment.updates_per_epoch(self._context.runtime.ranks)
+            line += f"; {experiment.step_budget:,} steps in {epochs:,} epochs of {updates} updates"
         self.findings.lines.append(line)
 
     def _in_learnt_units(self, name: str, spaces: Spaces) -> Spaces:
