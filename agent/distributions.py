@@ -220,7 +220,19 @@ class TanhMixture(Distribution):
         return self._best(self.modes.mode(), self.log_weights)
 
     def log_prob(self, actions: Tensor) -> Tensor:
-        return (self.log_weights + self.modes.log_prob(actions[..., None, :])).logsumexp(-1)
+        return self._joint(self.modes, actions).logsumexp(-1)
+
+    def blurred_log_prob(self, actions: Tensor, resolution: float) -> Tensor:
+        """`log_prob`, with the gradient of an EM step that shares each action out among the components as if none had
+        a deviation under `resolution`. Components that lie closer than that learn alike, as one normal would."""
+        wide = TanhNormal(self.modes.loc, self.modes.log_std.clamp(min=math.log(resolution)))
+        joint = self._joint(self.modes, actions)
+        expected = (self._joint(wide, actions).detach().softmax(-1) * joint).sum(-1)
+        return joint.detach().logsumexp(-1) + (expected - expected.detach())
+
+    def _joint(self, modes: TanhNormal, actions: Tensor) -> Tensor:
+        """The log-probability (N, G, K) of each component together with the action."""
+        return self.log_weights + modes.log_prob(actions[..., None, :])
 
 
 def categorical_entropy(log_probs: Tensor) -> Tensor:

@@ -11,6 +11,10 @@ from ....data.ranges import BelowOne, Count, Fraction, PositiveInt, Rate
 from ....encoders.layers import Activation, HeadMLP
 from ...distributions import Bernoulli, Categorical, Distribution, TanhMixture, TanhNormal
 
+# Of a mixture, in half the actions' range. Finer components fit smooth demonstrations by copying the last action, which
+# an observed velocity gives away, and selection then takes that copy over every turn that the data make.
+MIXTURE_RESOLUTION = 0.1
+
 
 class BaseActor(nn.Module):
     """The contract of an actor, built as `actor(d_state, actions, n_gammas)`. Only `forward` is required."""
@@ -94,6 +98,8 @@ class Actor(BaseActor):
                 return Categorical(out, self.sizes, self.floor, self.ceiling, illegal)
 
     def cloning_loss(self, state: Tensor, policy: Distribution, actions: Tensor) -> Tensor:
+        if isinstance(policy, TanhMixture):
+            return -policy.blurred_log_prob(actions[:, None], MIXTURE_RESOLUTION)
         loss = super().cloning_loss(state, policy, actions)
         if not (self.beta_nll and isinstance(policy, TanhNormal)):
             return loss

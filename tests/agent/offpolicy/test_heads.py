@@ -105,3 +105,16 @@ def test_beta_nll_evens_out_the_gradient_of_the_mean(beta, ratio):
     loss.sum().backward()
     assert float(loc.grad[0] / loc.grad[1]) == pytest.approx(ratio)
     torch.testing.assert_close(loss, -policy.log_prob(actions[:, None]))
+
+
+@pytest.mark.parametrize(("gap", "share"), [(0.05, 0.469), (1.0, 0.0)])
+def test_a_mixture_s_components_share_an_action_unless_they_lie_apart(gap, share):
+    """Both have a deviation of 0.01, and the action lies on the first. At a deviation of 0.1, a gap of 0.05 leaves the
+    second a share of 1 / (1 + exp(0.125))."""
+    loc = torch.tensor([0.0, gap]).view(1, 1, 2, 1).requires_grad_()
+    policy = TanhMixture(TanhNormal(loc, torch.full_like(loc, 0.01).log()), torch.zeros(1, 1, 2))
+    actor, action = Actor(3, ActionCodec(gs.Box(-1, 1, (1,))), 1, cont_dist_kind="gmm"), torch.zeros(1, 1)
+    loss = actor.cloning_loss(None, policy, action)
+    loss.sum().backward()
+    assert loc.grad.flatten()[1].item() == pytest.approx(share * gap / 0.01**2, rel=1e-3, abs=1e-6)
+    torch.testing.assert_close(loss, -policy.log_prob(action[:, None]))
