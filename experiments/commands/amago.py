@@ -73,10 +73,10 @@ def read_state_dict(path: Path) -> dict[str, Tensor]:
     return {str(name): value for name, value in stored.items()}
 
 
-def translate(theirs: dict[str, Tensor], ours: dict[str, Tensor]) -> dict[str, Tensor]:
+def translate(theirs: dict[str, Tensor], ours: dict[str, Tensor], rotary: bool = False) -> dict[str, Tensor]:
     """Gives AMAGO's weights ginrl's names and layouts. What does not fit is left as it is, for the loader to report."""
     renamed = _renamed(theirs)
-    weights = {name: _in_our_layout(name, renamed, ours) for name in renamed}
+    weights = {name: _in_our_layout(name, renamed, ours, rotary) for name in renamed}
     # With `normalize_inputs = False` AMAGO still stores the normaliser, and its weights do not show that it was off.
     if idle := [name for name in weights if ".input_norm." in name and f"{name.rpartition('.')[0]}.mu" not in ours]:
         log.warning("The stored input normaliser is left out, as is right for normalize_inputs = False alone.")
@@ -107,13 +107,16 @@ def _renamed(theirs: dict[str, Tensor]) -> dict[str, Tensor]:
     return weights
 
 
-def _in_our_layout(name: str, weights: dict[str, Tensor], ours: dict[str, Tensor]) -> Tensor:
+def _in_our_layout(name: str, weights: dict[str, Tensor], ours: dict[str, Tensor], rotary: bool) -> Tensor:
     value = weights[name]
     if name.endswith((".qkv.weight", ".qkv.u")):
         head_scale = weights.get(name.split(".qkv.")[0] + ".head_scale")  # it has one value for each head
-        if head_scale is not None and len(value) % (3 * head_scale.numel()) == 0:
+        if head_scale is not None and len(value) % ((6 if rotary else 3) * head_scale.numel()) == 0:
             # Rows go from (q/k/v, head width, head) to (q/k/v, head, head width).
-            return value.unflatten(0, (3, -1, head_scale.numel())).transpose(1, 2).flatten(0, 2)
+            rows = value.unflatten(0, (3, -1, head_scale.numel())).transpose(1, 2)
+            if rotary:  # AMAGO turns feature i of a query or key with i + width / 2, and ginrl turns neighbours
+                rows = torch.cat([rows[:2, :, torch.arange(rows.shape[2]).view(2, -1).T.flatten()], rows[2:]])
+            return rows.flatten(0, 2)
     elif name.endswith(".t"):  # a normaliser's step count
         return value.flatten()[0].long()
     elif (own := ours.get(re.sub(r"\.nu$", ".mu", name))) is not None and value.squeeze().shape == own.squeeze().shape:
@@ -138,9 +141,8 @@ def import_policy(policy: Path, request: ConfigRequest, path: PathLike) -> dict[
         raise UserError(f"{path} holds a run already. Give --dir a new folder.")
 
     def initialise(learner: Learner) -> None:
-        if getattr(getattr(learner, "traj_encoder", None), "rotary", False):
-            raise UserError("Weights with pos_emb = 'rope' are not imported: AMAGO may pair other features than ginrl.")
-        weights = translate(theirs, ours := learner.state_dict())
+        rotary = getattr(getattr(learner, "traj_encoder", None), "rotary", False)
+        weights = translate(theirs, ours := learner.state_dict(), rotary)
         _check_vocabulary(policy, weights, ours)
         load_weights(learner, weights, str(policy))
 

@@ -128,6 +128,23 @@ def test_a_policy_with_rms_norms_and_no_input_normaliser_is_imported(shared, tmp
     assert "input normaliser is left out" in caplog.text
 
 
+def test_rotary_weights_attend_as_they_did_with_the_halves_of_a_head_paired(shared, runs, tmp_path, monkeypatch):
+    """AMAGO's RotaryPosEmb pairs features as Llama does. The oracle does that, with the rows in AMAGO's order."""
+    rope = "TformerTrajEncoder.pos_emb = 'rope'"
+    import_policy(shared / "data/amago/cartpole/policy.pt", request(shared, "cartpole", rope), tmp_path / "cartpole")
+    with imported(shared, tmp_path, "cartpole") as (agent, batch, _), torch.no_grad():
+        ours = agent.eval().encode(batch, batch.lengths)
+
+    def by_halves(qkv, rotations):
+        turned = torch.complex(*qkv.chunk(2, -1)) * torch.view_as_complex(rotations)
+        return torch.cat([turned.real, turned.imag], -1)
+
+    with imported(shared, runs, "cartpole", [rope]) as (agent, batch, _), torch.no_grad():
+        assert not torch.allclose(agent.eval().encode(batch, batch.lengths), ours, atol=1e-4)
+        monkeypatch.setattr("ginrl.encoders.transformer.rotate", by_halves)
+        close(ours, agent.encode(batch, batch.lengths).numpy())
+
+
 def test_the_config_that_amago_writes_passes_the_checks(shared):
     configs = [shared / "reference/amago_operative.txt"]
     text, _ = check(ConfigRequest(configs, ["Experiment.env_mode = 'sync'"], env="CartPole-v1"))
