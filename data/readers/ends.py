@@ -4,9 +4,39 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from ..trajectory import Trajectory
 from .quirks import Quirks
 
 ROUND = 50  # time limits are nearly always multiples of this, and a task's own horizon seldom is
+
+
+class HorizonSigns:
+    """Looks at the longest terminated episodes for what a time limit would not leave: a last reward that stands out,
+    or an entry of the observations that counts the steps."""
+
+    def __init__(self) -> None:
+        self._jumps = np.zeros(0)  # for each step but the first, the summed changes of the reward
+        self._first = np.zeros((0, 0))  # the first such episode's vectors
+        self._counts = np.zeros(0, bool)  # which of their entries only rise or only fall, and alike in every episode
+
+    def add(self, episode: Trajectory) -> None:
+        if not episode.terminated or len(episode) % ROUND or len(episode) < max(len(self._first), 1):
+            return
+        leaves = [np.asarray(leaf[: len(episode)]) for leaf in episode.observations.values()]
+        vectors = [leaf.astype(float) for leaf in leaves if leaf.ndim <= 2 and leaf.dtype.kind in "fiu"]
+        entries = np.column_stack([np.zeros(len(episode)), *vectors])
+        jumps = np.abs(np.diff(episode.rewards))
+        if len(episode) > len(self._first):
+            self._jumps, self._first = jumps, entries
+            self._counts = np.abs(np.sign(np.diff(entries, axis=0)).sum(0)) == len(jumps)
+        elif entries.shape == self._first.shape:  # other shapes are refused later
+            self._jumps = self._jumps + jumps
+            self._counts &= (entries == self._first).all(0)
+
+    def found(self) -> bool:
+        return bool(self._counts.any() or (self._jumps[-1:] > 2 * self._jumps[:-1].max(initial=0)).any())
 
 
 @dataclass

@@ -12,7 +12,7 @@ from pathlib import Path
 from ..errors import UserError
 from ..storage import bundles
 from . import amago, d3rlpy1, d3rlpy2, d4rl, groups, imitation, lerobot, metamon, minari, native, rllib, zarr_store
-from .ends import EpisodeEnds
+from .ends import EpisodeEnds, HorizonSigns
 from .hdf5 import open_hdf5
 from .npz import Arrays
 from .paths import UNFINISHED, locate, visible_files
@@ -45,9 +45,10 @@ def read(name: str, reading: Reading, task_limit: int | None = None, has_task: b
     @cache
     def survey() -> int | None:
         counting = replace(reading, ends=replace(ends, survey=None), set_aside=[])
-        for _ in _episodes(path, counting):
-            pass
-        if length := counting.ends.likely_limit():
+        signs = HorizonSigns()
+        for record in _episodes(path, counting):
+            signs.add(record.trajectory)
+        if length := None if signs.found() else counting.ends.likely_limit():
             denial = reading.quirks.binding({"time_limit": False})
             reading.note(name, f"{path}: a flag after {length} steps counts as a time limit. If it is none: {denial}.")
         return length

@@ -1,5 +1,7 @@
 """Flags and row orders that would give other episodes than were recorded."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
@@ -88,6 +90,21 @@ def test_dones_that_pile_up_at_a_round_length_are_its_time_limit(tmp_path, caplo
     assert facts(path, quirks={"time_limit": False})["endings"]["truncated"] == 0
     with pytest.raises(UserError, match="max_episode_steps = 100"):
         endings(path, limit=None)  # this environment has none
+
+
+@pytest.mark.parametrize("sign", ["a prize at the end", "a clock"])
+def test_a_round_length_is_no_time_limit_where_the_data_shows_an_end(tmp_path, sign):
+    arrays = b.flat(b.episodes([50, 3, 50, 50]), with_next=False)
+    dones = arrays.pop("terminals") | arrays.pop("timeouts")
+    if sign == "a clock":
+        arrays["observations"][:, 0] = np.concatenate([1 - np.arange(steps) / 50 for steps in (50, 3, 50, 50)])
+    else:
+        arrays["rewards"] = np.float32(np.arange(153) == 49)
+    path = b.write_npz(tmp_path / "a", {"dones": dones} | arrays)
+    for read in (facts, partial(endings, limit=500)):
+        with pytest.raises(UserError, match="max_episode_steps = 50.*'time_limit': False"):
+            read(path)
+    assert facts(path, quirks={"time_limit": False})["endings"]["terminated"] == 4
 
 
 def test_one_round_length_under_the_environments_limit_may_be_its_horizon_and_is_refused(tmp_path):
