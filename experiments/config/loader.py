@@ -17,6 +17,7 @@ from .markers import cancelled_by
 from .names import Names
 from .parameters import check_parameter, declared, default_in_gin
 from .settings import Config
+from .spare import spare_places
 from .statements import Binding, Definition, Import, Place, Statement, clip
 from .translations import translate
 from .values import Macro, covers, leaves, map_leaves, rename, to_gin
@@ -36,6 +37,7 @@ def load(
     """
     paths = [find_config(config) for config in configs]
     layers = shipped_parts.fit_to_run([*map(read_config, paths), *map(read_binding, bindings)])
+    spare = spare_places(layers)
 
     imports = [Import(module, Place(f"import {module}")) for module in modules]
     imports += upgrade.imports([statement for layer in layers for statement in layer])
@@ -58,7 +60,7 @@ def load(
     macro_values = {name: expander.expand(Macro(name), macro.place) for name, macro in macros.items()}
     for before, after in zip(written, expanded, strict=True):
         _check_value(before, after, macros, names)
-    return Config(names, written, expanded, macros, macro_values, user_files)
+    return Config(names, written, expanded, macros, macro_values, user_files, spare)
 
 
 def _merge(layers: Sequence[Sequence[Statement]], names: Names) -> tuple[list[Binding], dict[str, Definition]]:

@@ -1,6 +1,6 @@
 """A loaded config: puts it into force in gin, and writes it out as text or as JSON."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import groupby
@@ -27,6 +27,7 @@ class Config:
         macros: Mapping[str, Definition],
         macro_values: Mapping[str, Any],
         user_files: Sequence[Path],
+        spare: Collection[Place],
     ) -> None:
         self._names = names
         self._written = written
@@ -34,6 +35,7 @@ class Config:
         self._macros = macros
         self._macro_values = macro_values
         self._user_files = user_files
+        self._spare = spare  # the places of the statements that may apply to nothing
         self._built = gin_state.Built()
 
     @contextmanager
@@ -65,10 +67,13 @@ class Config:
         """The bindings that have applied to no call so far, and the macros that nothing refers to."""
         return list(self._unused())
 
-    def unused_flags(self, packages: tuple[str, ...]) -> list[str]:
-        """Those of `unused` that come from no file: any macro, and the bindings of those packages' configurables."""
-        flags = {key: each for key, each in self._unused().items() if isinstance(each.place.source, str)}
-        return [key for key, each in flags.items() if isinstance(each, Definition) or each.name.startswith(packages)]
+    def unused_without_cause(self, packages: tuple[str, ...]) -> dict[str, Place]:
+        """Those of `unused` that are not spare: any macro, and the bindings of those packages' configurables."""
+        return {
+            key: each.place
+            for key, each in self._unused().items()
+            if each.place not in self._spare and (isinstance(each, Definition) or each.name.startswith(packages))
+        }
 
     def _unused(self) -> dict[str, Binding | Definition]:
         idle = {self._shortened(binding).key: binding for binding in self._written if not self._has_applied(binding)}

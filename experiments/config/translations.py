@@ -6,7 +6,7 @@ from typing import Any
 
 from .multi_task import as_agent
 from .names import Names, is_ours
-from .statements import Binding, Definition, Place, Statement
+from .statements import Binding, Definition, Import, Place, Statement
 from .values import Macro, rename, to_gin
 
 
@@ -101,6 +101,16 @@ def translate(layers: Sequence[Sequence[Statement]], names: Names) -> list[list[
     statements = [statement for layer in layers for statement in layer]
     translator = _Translator(statements, names)
     return [[new for statement in layer for new in translator.statement(statement)] for layer in layers]
+
+
+def is_amago_s(statement: Statement) -> bool:
+    """Whether only a file that was written for AMAGO would hold it."""
+    if isinstance(statement, Import):
+        return statement.module.partition(".")[0] == "amago"
+    if not isinstance(statement, Binding):
+        return False
+    key = _key(statement)
+    return statement.name.startswith("amago.") or (key in RULES and key not in RULES[key].targets)
 
 
 class _Translator:

@@ -10,7 +10,9 @@ from ..config.files import shipped_folder
 from ..experiment import Experiment
 from ..loading.request import run_of
 
-BUILT_IN_A_TRIAL = ("ginrl.agent.", "ginrl.encoders.")  # other parts may be built in a worker, or at a later step
+# Other parts may be built in a worker, or at a later step.
+BUILT_IN_A_TRIAL = ("ginrl.agent.", "ginrl.encoders.", "ginrl.data.datasets.")
+OF_THE_ENVIRONMENT = ("ginrl.envs.gym_task.", "ginrl.envs.wrappers.")  # a file may hold these for a later --env
 UNUSED_BUDGET = "has no effect: a phase that collects nothing or plays a script runs Experiment.epochs. Bind that."
 UNUSED = "This run builds nothing that these bindings apply to: "
 
@@ -22,15 +24,24 @@ def check_bindings(config: Config, experiments: Mapping[str, Experiment], is_new
         if _is_handwritten(config.place(key).source):
             errors.append(f"{config.place(key)}: {key} {UNUSED_BUDGET}")
     unused = config.unused()
-    if not is_swept and (typed := config.unused_flags(BUILT_IN_A_TRIAL)):
+    if not is_swept and (mistaken := _mistaken(config)):
         errors.append(
-            f"{UNUSED}{', '.join(typed)}. Leave them out, or bind the part that the run has, which `ginrl check` "
-            "lists. A gin file may hold settings for parts that some of its runs lack."
+            f"{UNUSED}{', '.join(mistaken)}. Leave them out, or bind the part that the run has, which `ginrl check` "
+            "lists."
         )
     if errors and is_new:
         raise UserError("\n".join(errors))
     if unused:
         logging.getLogger("ginrl").warning("%s%s", UNUSED, ", ".join(unused))
+
+
+def _mistaken(config: Config) -> list[str]:
+    """The unused bindings that the user wrote for this very run, each with its place if that is in a file."""
+    places = config.unused_without_cause(BUILT_IN_A_TRIAL)
+    of_the_environment = config.unused_without_cause(OF_THE_ENVIRONMENT)
+    places |= {key: place for key, place in of_the_environment.items() if isinstance(place.source, str)}
+    written = {key: place for key, place in places.items() if _is_handwritten(place.source)}
+    return [key if isinstance(place.source, str) else f"{key} ({place})" for key, place in written.items()]
 
 
 def _is_handwritten(source: Path | str) -> bool:

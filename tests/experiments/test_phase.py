@@ -186,11 +186,26 @@ def test_dropout_batch_norm_and_tied_weights(tmp_path):
     assert not differing(loaded, {name: weights[name.removeprefix("chooser.")] for name in loaded})
 
 
-def test_flags_for_parts_that_the_learner_lacks_are_refused_and_a_file_s_get_one_warning(tmp_path, caplog):
-    with pytest.raises(UserError, match=r"apply to: Agent.gamma, lr\. Leave them out"):
-        run_ppo(tmp_path / "run", "Agent.gamma = 0.5", "lr = 0.1")
-    (tmp_path / "a.gin").write_text("GRUTrajEncoder.d_hidden = 3")
-    run(tmp_path / "run", f"include '{tmp_path / 'a.gin'}'", "Lever.bound = 1.0", "Experiment.epochs = 0")
+def test_bindings_for_parts_that_the_run_lacks_are_refused_in_flags_and_files(tmp_path):
+    (tmp_path / "a.gin").write_text("GRUTrajEncoder.d_hidden = 3\nrate = 0.1")
+    flags = ["Agent.gamma = 0.5", "Hindsight.share = 0.5", "KeepObservations.indices = [0]", "lr = 0.1"]
+    named = r"GRUTrajEncoder.d_hidden \(.*line 1\), Agent.gamma, Hindsight.share, rate \(.*line 2\), lr, KeepObs"
+    with pytest.raises(UserError, match=f"apply to: {named}"):
+        run_ppo(tmp_path / "run", f"include '{tmp_path / 'a.gin'}'", *flags)
+
+
+@pytest.mark.parametrize(
+    ("line", "later"),
+    [
+        ("", ["Agent.critic_type = @NCritics"]),
+        ("import amago.agent", []),
+        ("Run.init = None\nRun.init_partial = False\nRun.seed = 0", []),
+    ],
+    ids=["another part is chosen", "for AMAGO", "a copy of a run's"],
+)
+def test_a_file_s_spare_bindings_get_one_warning(tmp_path, caplog, line, later):
+    (tmp_path / "a.gin").write_text(f"{line}\nGRUTrajEncoder.d_hidden = 3")
+    run(tmp_path / "run", f"include '{tmp_path / 'a.gin'}'", *later, "Lever.bound = 1.0", "Experiment.epochs = 0")
     (warning,) = [record.message for record in caplog.records if record.levelname == "WARNING"]
     assert warning.endswith("GRUTrajEncoder.d_hidden, Lever.bound")
 
