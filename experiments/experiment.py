@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -169,8 +169,20 @@ class Experiment(Settings):
 
     def episode_cap(self) -> int:
         """The steps after which scoring stops an episode. Call `find_spaces` first, which finds the time limit."""
+        return self.max_eval_steps or self.default_cap()
+
+    def default_cap(self) -> int:
         tasks = self.task.tasks.values() if isinstance(self.task, MultiTask) else [self.require_task("play in")]
-        return self.max_eval_steps or max(ENDLESS_AFTER, *(task.time_limit or 0 for task in tasks))
+        return max(ENDLESS_AFTER, *(task.time_limit or 0 for task in tasks))
+
+    def refuse_unchosen_cap(self, metrics: Mapping[str, float]) -> None:
+        """A score of a part of an episode is given only to a user who has said how long that part is."""
+        if metrics.get("capped_episodes") and self.max_eval_steps is None:
+            raise UserError(
+                f"Scored episodes had not ended after {self.episode_cap():,} steps, and the environment declares no "
+                "longer time limit. Bind the steps to score, as Experiment.max_eval_steps; with that, `ginrl train "
+                "--dir RUN` goes on where it stopped. Or start anew with the task's GymTask.max_episode_steps."
+            )
 
     def piece_length(self, rng: np.random.Generator) -> float:
         """The steps after which a long episode's next piece is stored.

@@ -131,6 +131,7 @@ def evaluate(
         with experiment.collector(split, player.spaces, player.bindings, load_opponent=load_opponent) as collector:
             policy = player.policy(experiment.slots(split), player.runtime.rank)
             metrics, _ = score_policy(policy, task, collector, player.runtime, split, count, greedy)
+        experiment.refuse_unchosen_cap(metrics)
         references = experiment.references(RunFolder(run).record().get("reference_returns", {}))
         metrics |= normalized_scores(metrics, task, references)
         return {"checkpoint": player.checkpoint, "split": split, "greedy": greedy, **metrics}

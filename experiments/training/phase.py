@@ -218,13 +218,6 @@ class Phase:
         progress = self.progress
         select = self.settings.select
         progress.dev = dev
-        is_untrained = not (progress.updates or progress.env_steps)
-        if is_untrained and progress.dev.get("capped_episodes") and self.settings.max_eval_steps is None:
-            raise UserError(
-                f"Dev episodes had not ended after {self.settings.episode_cap():,} steps, and the environment declares "
-                "no longer time limit, so every score would be of a part of an episode. Bind the task's limit, such as "
-                "GymTask.max_episode_steps, or else the steps to score, as Experiment.max_eval_steps."
-            )
         if select == "best_trained" and progress.best_epoch == 0:  # the incoming weights only stood in until now
             progress.best_epoch = progress.best_score = None
         # Losses do not rank policies, so without an environment all tie. A tie goes to the latest.
@@ -265,6 +258,7 @@ class Phase:
         metrics, self._scored = scoring.played.result()
         groups = {}
         if self.task:
+            self.settings.refuse_unchosen_cap(metrics)
             metrics |= normalized_scores(metrics, self.task, self.references)
             if split == "dev":
                 groups["critic"] = calibration(self._scorer, self.spaces, self._scored.outlines, self.runtime)

@@ -49,6 +49,7 @@ class Findings:
     code: dict[str, str] = field(default_factory=dict)  # module -> digest, of all the user's own
     task_code: dict[str, str] = field(default_factory=dict)  # those that make up the tasks
     references: References = field(default_factory=dict)  # the reference returns that the data states
+    default_cap: int = 0  # the steps that scoring plays if Experiment.max_eval_steps is None
     lines: list[str] = field(default_factory=list)  # one for each phase, for the user
 
 
@@ -165,6 +166,7 @@ class _Trial:
         self.has_data |= bool(experiment.data.fingerprints() or self.findings.episodes)
 
         if task := experiment.task:
+            self.findings.default_cap = max(self.findings.default_cap, experiment.default_cap())
             opponents = {run: RunFolder(run).find()[1].weights_digest for run in task.opponents().values()}
             task_files = task.fingerprints() | opponents
             self.findings.fingerprints |= task_files

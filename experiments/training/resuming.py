@@ -35,7 +35,9 @@ def check_resumable(folder: RunFolder, config: Config, run: Run, bound: Sequence
     differences = []
     for key in sorted(old.keys() | (new.keys() & set(bound))):
         there, now = (each.get(key, each.get(without_scope(key), "not set")) for each in (old, new))
-        if there != now:
+        # Under None no scored episode was cut short, so a cap that is no lower would have given the same run.
+        is_first_cap = key.endswith("Experiment.max_eval_steps") and there == "null" and now.isdigit()
+        if there != now and not (is_first_cap and int(now) >= findings.default_cap):
             differences.append(f"{key}: {there} there, {now} now")
     if sorted(record["data"].values()) != sorted(findings.fingerprints.values()):
         paths = list(findings.fingerprints)

@@ -177,6 +177,17 @@ def test_episodes_that_outlast_a_cap_which_nobody_chose_are_refused_before_train
     assert run(tmp_path, "Cue.lengths = [30]", "Experiment.max_eval_steps = 30")["train"]["dev"]["mean_length"] == 30
 
 
+def test_a_cap_that_is_first_hit_in_mid_run_stops_it_until_one_is_bound(tmp_path, monkeypatch):
+    monkeypatch.setattr("ginrl.experiments.experiment.ENDLESS_AFTER", 20)
+    bindings = ["Cue.lengths = [3, 3, 3, 30]", "Experiment.dev_episodes = 1", "Experiment.heldout_episodes = 4"]
+    with pytest.raises(UserError, match="not ended after 20 steps.*Experiment.max_eval_steps"):
+        run(tmp_path, *bindings)
+    assert column(tmp_path, "dev/mean_length") == [3, 3, 3]
+    with pytest.raises(UserError, match="max_eval_steps: null there, 2 now"):  # it would have cut the earlier scores
+        run(tmp_path, *bindings, "Experiment.max_eval_steps = 2")
+    assert run(tmp_path, *bindings, "Experiment.max_eval_steps = 30")["train"]["heldout"]["mean_length"] == 39 / 4
+
+
 def test_evaluation_does_not_favour_short_episodes(tmp_path):
     settings = ["parallel_actors = 8", "dev_episodes = 20", "epochs = 0", "score_heldout = False"]
     dev = run(tmp_path, "Cue.lengths = [1, 100]", *(f"Experiment.{setting}" for setting in settings))["train"]["dev"]
