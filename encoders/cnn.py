@@ -66,7 +66,7 @@ class CNNTstepEncoder(TstepEncoder):
         self,
         spaces: Spaces,
         channels: tuple[PositiveInt, ...] = (16, 32, 32),  # the output channels of each convolution
-        channels_first: bool = False,  # True if images are (channels, height, width)
+        channels_first: bool | None = None,  # True for (channels, height, width). None refuses what looks like that.
         shift_pixels: Count = 0,  # the largest random shift of a training image
         n_layers: Count = 1,  # hidden layers of the MLP
         d_hidden: PositiveInt = 256,
@@ -89,7 +89,7 @@ class CNNTstepEncoder(TstepEncoder):
         self.convolutions = nn.ModuleList()
         width = self.features.width
         for key in self.image_keys:
-            self._warn_of_other_layout(key, spaces.shapes[key])
+            self._check_layout(key, spaces.shapes[key])
             blank = self._channels_last(torch.zeros(1, *spaces.shapes[key])).permute(0, 3, 1, 2)
             stack = nn.Sequential()
             for channels_in, channels_out in pairwise((blank.shape[1], *channels)):
@@ -107,17 +107,20 @@ class CNNTstepEncoder(TstepEncoder):
                     nn.init.orthogonal_(layer.weight, 2**0.5)
                     nn.init.zeros_(layer.bias)  # pyright: ignore[reportArgumentType]
 
-    def _warn_of_other_layout(self, key: str, shape: tuple[int, ...]) -> None:
+    def _check_layout(self, key: str, shape: tuple[int, ...]) -> None:
         if len(shape) == 2 or (len(shape) == 4 and self.channels_first):
             return
         frame = shape[-3:]
         if _looks_channels_first(frame[::-1] if self.channels_first else frame):
             _, height, width, channels = self._channels_last(torch.empty(0, *shape)).shape
-            warn_once(
+            message = (
                 f"CNNTstepEncoder reads '{key}', of shape {shape}, as a {height} x {width} image of {channels} "
                 f"channels. If the channels, or a stack's frames, come {'last' if self.channels_first else 'first'}, "
                 f"bind CNNTstepEncoder.channels_first = {not self.channels_first}."
             )
+            if self.channels_first is None:
+                raise UserError(f"{message} If not, bind it to False.")
+            warn_once(message)
 
     def _channels_last(self, images: Tensor) -> Tensor:
         """Returns the images as (N, height, width, channels). A greyscale image gets one channel, and the frames of a

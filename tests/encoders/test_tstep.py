@@ -145,6 +145,11 @@ def test_an_image_that_seems_to_be_the_other_way_round_gets_a_warning(shape, cha
     assert re.search(advice, caplog.text) if advice else not caplog.text
 
 
+def test_an_image_whose_channels_seem_to_come_first_is_refused_until_the_user_says():
+    with pytest.raises(UserError, match="channels_first = True. If not, bind it to False"):
+        CNNTstepEncoder(Spaces(pixels(4, 16, 16), gs.Discrete(2)))
+
+
 @pytest.mark.parametrize("channels_first", [False, True])
 def test_a_stack_of_colour_frames_is_one_image_with_all_their_channels(channels_first):
     frames = torch.randint(256, (5, 4, 10, 12, 3), dtype=torch.uint8)
