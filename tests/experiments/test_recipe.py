@@ -33,9 +33,10 @@ def test_a_clone_of_a_script_that_picks_the_worse_arm_switches_online(tmp_path):
 
 
 @pytest.mark.parametrize("prior", [{}, {"data": ["episodes"]}, {"init": "run"}], ids=str)
-def test_online_selects_once_it_has_something_to_start_from(prior):
+@pytest.mark.parametrize("config", ["online", "pixels"])
+def test_an_online_config_selects_once_it_has_something_to_start_from(config, prior):
     objective = (
-        ConfigRequest(["online"], ["Experiment.dataset = @ReplayBuffer()"], **prior)
+        ConfigRequest([config], ["Experiment.dataset = @ReplayBuffer()"], **prior)
         .load()
         .value("finetune/Agent.objective_type")
     )
