@@ -1,7 +1,7 @@
 """Runs a small policy's acting step as one traced call, since Python's share of its time is otherwise the largest.
 
-torch.compile would take longer to build the step than a run spends on acting, and an FX graph still pays Python for each
-operation. A trace takes a twentieth of a second, calls the same kernels, and holds no GIL while it runs.
+torch.compile would take longer to build the step than a run spends on acting, and an FX graph still pays Python for
+each operation. A trace takes a twentieth of a second, calls the same kernels, and holds no GIL while it runs.
 """
 
 import warnings
@@ -28,8 +28,8 @@ Step = Callable[..., dict[str, Tensor]]  # takes the slots (S,), their Timesteps
 class TracedStep:
     """Calls `step` on arrays, and returns arrays. The results are the same with a trace as without.
 
-    A trace would freeze a branch or a counter in Python, so a network with a user's own module gets none. `memory` gives
-    the tensors that `step` updates in place, or is None if it keeps anything else.
+    A trace would freeze a branch or a counter in Python, so a network with a user's own module gets none. `memory`
+    gives the tensors that `step` updates in place, or is None if it keeps anything else.
     """
 
     def __init__(

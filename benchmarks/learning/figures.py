@@ -53,6 +53,7 @@ PEER_TITLES = {"td3bc": "TD3+BC", "iql": "IQL", "sac": "SAC", "cql": "CQL"}
 ONLINE_STEPS = 50_000  # the default of `offline_to_online` and `online`
 # The last weights of both phases are reported, so that the choice of a checkpoint hides nothing.
 SCORE_LAST = flags("Experiment.score_last = True", "finetune/Experiment.select = 'last'")
+PRETRAINED = ["--init", "{needed}", *flags("Run.init_checkpoint = 'pretrain'")]
 
 
 @dataclass(frozen=True)
@@ -250,7 +251,11 @@ FIGURES = {
     **fine_tuning("cartpole", CARTPOLE, {"mean_return": 500}, peers_on(CARTPOLE, algorithms=("cql", "sac")), 475),
     **fine_tuning("pendulum", PENDULUM, {"mean_return": -160}, peers_on(PENDULUM, "--heldout", "100"), -200),
     "halfcheetah-wide": Figure(
-        HALFCHEETAH.offline_to_online(*flags("SelectionObjective.radius = 2.0")), mean_targets={"mean_return": 4500}
+        HALFCHEETAH.online(
+            "online", "--data", HALFCHEETAH.data, *PRETRAINED, *flags("SelectionObjective.radius = 2.0")
+        ),
+        needs="halfcheetah",
+        mean_targets={"mean_return": 4500},
     ),
     **MANIPULATION,
     **OTHER_CHECKS,

@@ -4,7 +4,6 @@ from functools import partial
 
 import numpy as np
 import pytest
-import torch
 from gymnasium.spaces import Box, Discrete, MultiBinary
 from toy_agents import episodes
 

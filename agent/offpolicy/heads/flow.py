@@ -61,12 +61,12 @@ class Flow(Distribution):
         self.actor = actor
         self.state = state
 
-    @torch.no_grad()
     def from_noise(self, noise: Tensor, spread: Tensor | float = 1.0) -> Tensor:
         actor = self.actor
         x = spread * noise[..., :-1]
-        for step in range(actor.steps):
-            x = x + actor.velocity(self.state, x, torch.full_like(x[..., :1], step / actor.steps)) / actor.steps
+        with torch.no_grad():  # as a decorator, it could not be compiled
+            for step in range(actor.steps):
+                x = x + actor.velocity(self.state, x, torch.full_like(x[..., :1], step / actor.steps)) / actor.steps
         return (actor.action_moments.mu + actor.action_moments.variance.sqrt() * x).clamp(-1, 1)
 
     def sample(self, generator: Generator | None = None) -> Tensor:

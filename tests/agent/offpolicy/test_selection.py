@@ -157,3 +157,10 @@ def test_a_chunk_is_played_open_loop_in_each_slot_and_a_greedy_policy_repeats(ma
 def test_chunks_of_choices_are_refused(make_agent):
     with pytest.raises(UserError, match="chunk_length = 2 needs a Box"):
         make_agent(DISCRETE, chunk_length=2)
+
+
+def test_the_flow_clone_s_proposals_can_be_traced_into_one_graph():
+    actor = FlowActor(4, CONTINUOUS.actions, 1, d_hidden=8)
+    state = torch.randn(3, 4)
+    traced = torch.compile(lambda state: actor(state).mode(), backend="eager", fullgraph=True)
+    torch.testing.assert_close(traced(state), actor(state).mode())
