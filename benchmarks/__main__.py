@@ -1,6 +1,9 @@
 """Runs the benchmarks, and prints each part as a Markdown table."""
 
+import inspect
 import os
+from pathlib import Path
+from typing import Any
 
 import click
 import torch
@@ -14,21 +17,30 @@ from .learning.records import machine
 from .long_context import long_context, sliding_window
 from .optimizer import optimizer
 from .ppo import ppo
+from .race import race
 from .sampling import growth, sampling
 from .table import print_table
 from .timing import matmul, rates
 from .updates import profile, updates
 
 USUAL = (updates, acting, long_context, sliding_window, sampling, ppo)
-OTHERS = (default_config, deployment, profile, growth, collection, startup, vectorized, optimizer, gpu)
+OTHERS = (default_config, deployment, profile, growth, collection, startup, vectorized, optimizer, race, gpu)
 PARTS = {part.__name__: part for part in (*USUAL, *OTHERS)}
+PATH = click.Path(exists=True, path_type=Path)
 
 
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
 @click.option("--repeats", type=click.IntRange(1), help="For 'ppo', seeds. By default each part takes 3 or 5.")
-def main(parts: tuple[str, ...], repeats: int | None) -> None:
+@click.option("--data", type=PATH, help="For 'race': medium data of Hopper-v5, in D4RL's layout.")
+@click.option("--seed", type=click.IntRange(0), help="For 'race'.")
+@click.option("--sbx", type=PATH, help="For 'race': a virtual environment with benchmarks/learning/sbx.txt.")
+@click.option("--d3rlpy", type=PATH, help="For 'race': one with benchmarks/learning/d3rlpy.txt.")
+@click.option("--cutoff", type=click.IntRange(1), help="For 'race': run only the peers, for so many CPU seconds.")
+def main(parts: tuple[str, ...], **options: Any) -> None:
     """Measures PARTS on one thread, by default the first six. Use a quiet machine."""
+    if "race" in parts and not options["data"]:
+        raise click.UsageError("'race' needs --data.")
     if "gpu" not in parts:
         os.environ["ACCELERATE_USE_CPU"] = "true"
     elif len(parts) > 1 or not torch.cuda.is_available():
@@ -41,7 +53,8 @@ def main(parts: tuple[str, ...], repeats: int | None) -> None:
     else:
         click.echo(f"{machine()}, float32 matmuls at {rates({'matmul': matmul()}, 3)['matmul']:.0f} GFLOP/s")
     for part in [PARTS[name] for name in parts] or USUAL:
-        print_table(part.__name__, part(repeats) if repeats else part())
+        given = {name: options[name] for name in inspect.signature(part).parameters if options.get(name) is not None}
+        print_table(part.__name__, part(**given))
 
 
 main()

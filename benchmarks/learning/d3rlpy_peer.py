@@ -1,7 +1,7 @@
 """Trains one of d3rlpy's algorithms (Seno and Imai, JMLR 2022) and scores it as ginrl scores itself.
 
-It runs in an environment of its own, without ginrl, and prints one JSON line. TD3+BC, IQL and CQL pretrain on the
-data and then go on online. SAC starts online at once. All keep the data in their replay buffer.
+It runs in an environment of its own, without ginrl, and prints one JSON line. SAC starts online at once. The others
+pretrain on the data and then go on online. All keep the data in their replay buffer.
 
 The algorithms have d3rlpy's defaults, with standardised observations, actions scaled to their bounds, batches of 256,
 and for IQL the reward scaling of d3rlpy's own reproduction. The defaults for discrete actions are Atari's, under which
@@ -11,7 +11,7 @@ the target network would move three times in a run, so it moves every 100 update
 import json
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,14 +23,12 @@ import numpy as np
 import torch
 from d3rlpy import algos, preprocessing
 from d3rlpy.dataset import Episode
-
-# ginrl's seeds.
-DEV = range(10)
-FIRST_HELDOUT = 1_000_000
-FIRST_TRAIN = 2_000_000
+from peer_task import DEV, FIRST_TRAIN, Scorer, Task, read_d4rl
 
 BATCH_SIZE = 256
+GAMMA = 0.99  # d3rlpy's default
 STEPS_PER_UPDATE = 2
+RACE_INTERVAL = 1000  # updates between scores
 OFFLINE_EVALUATIONS = 5
 ONLINE_EVALUATIONS = 10
 QUIET = {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
@@ -41,12 +39,6 @@ def episode(observations: Any, actions: Any, rewards: Any, terminated: Any) -> E
     observations = np.asarray(observations[: len(actions)], np.float32)
     rewards = np.asarray(rewards, np.float32).reshape(-1, 1)
     return Episode(observations, np.asarray(actions), rewards, bool(terminated))
-
-
-def read_d4rl(file: h5py.File) -> list[Episode]:
-    ends = np.flatnonzero(file["terminals"][:] | file["timeouts"][:]) + 1
-    columns = [np.split(file[key][:], ends)[:-1] for key in ("observations", "actions", "rewards", "terminals")]
-    return [episode(*arrays, terminals[-1]) for *arrays, terminals in zip(*columns, strict=True)]
 
 
 def read_minari(file: h5py.File) -> list[Episode]:
@@ -71,52 +63,9 @@ def read_episodes(path: Path) -> list[Episode]:
         return [read_collected(file) for file in sorted(path.glob("*.npz"))]
     with h5py.File(path) as file:
         if "timeouts" in file:
-            return read_d4rl(file)
+            return [episode(*arrays) for arrays in read_d4rl(file)]
     with path.open("rb") as file:
         return list(d3rlpy.dataset.load_v1(file))
-
-
-@dataclass
-class Task:
-    """An environment, of whose observation only the first `entries` are shown. None shows all."""
-
-    env_id: str
-    entries: int | None
-
-    def make(self) -> gym.Env:
-        env = gym.make(self.env_id)
-        box = env.observation_space
-        shown = gym.spaces.Box(box.low[: self.entries].astype(np.float32), box.high[: self.entries].astype(np.float32))
-        return gym.wrappers.TransformObservation(env, lambda whole: whole[: self.entries].astype(np.float32), shown)
-
-    def hide(self, whole: Episode) -> Episode:
-        return Episode(whole.observations[:, : self.entries], whole.actions, whole.rewards, whole.terminated)
-
-
-class Scorer:
-    """Plays greedy episodes side by side. As in ginrl, an episode's success is that of its last step."""
-
-    def __init__(self, task: Task, heldout_episodes: int) -> None:
-        self.envs = [task.make() for _ in DEV]
-        self.heldout = range(FIRST_HELDOUT, FIRST_HELDOUT + heldout_episodes)
-
-    def __call__(self, algo: Any, seeds: range) -> dict[str, float]:
-        total = 0.0
-        successes = []
-        for start in range(0, len(seeds), len(self.envs)):
-            live = [(env, env.reset(seed=seed)[0]) for env, seed in zip(self.envs, seeds[start:], strict=False)]
-            while live:
-                actions = algo.predict(np.array([observation for _, observation in live]))
-                going_on = []
-                for (env, _), action in zip(live, actions, strict=True):
-                    observation, reward, terminated, truncated, info = env.step(action)
-                    total += float(reward)
-                    if not (terminated or truncated):
-                        going_on.append((env, observation))
-                    elif "success" in info:
-                        successes.append(info["success"])
-                live = going_on
-        return {"mean_return": total / len(seeds)} | ({"mean_success": float(np.mean(successes))} if successes else {})
 
 
 def build(name: str, env: gym.Env) -> tuple[Any, Any]:
@@ -132,6 +81,10 @@ def build(name: str, env: gym.Env) -> tuple[Any, Any]:
         return algos.SACConfig(**shared).create(), None
     if name == "td3bc":
         return algos.TD3PlusBCConfig(**shared).create(), algos.NormalNoise(std=0.1)
+    if name == "rebrac":  # Tarasov et al., arXiv 2305.09836
+        layers = partial(d3rlpy.models.VectorEncoderFactory, [256] * 3)
+        encoders = {"actor_encoder_factory": layers(), "critic_encoder_factory": layers(use_layer_norm=True)}
+        return algos.ReBRACConfig(actor_beta=0.01, **encoders, **shared).create(), algos.NormalNoise(std=0.1)
     reward_scaler = preprocessing.ReturnBasedRewardScaler(multiplier=1000)
     return algos.IQLConfig(reward_scaler=reward_scaler, **shared).create(), None
 
@@ -144,20 +97,20 @@ def run_phase(algo: Any, score: Scorer, interval: int, fit: Callable[..., object
 
         def evaluate(_: Any, epoch: int, step: int) -> None:
             if step % interval == 0:
-                dev.append(score(algo, DEV)["mean_return"])
+                dev.append(score(algo.predict, DEV)["mean_return"])
                 dev_steps.append(step if online else 0)
                 if dev[-1] == max(dev):
                     algo.save_model(best.name)
 
         evaluate(algo, 0, 0)
         fit(callback=evaluate, **QUIET)
-        last = {"heldout_last": score(algo, score.heldout)} if online else {}
+        last = {"heldout_last": score(algo.predict, score.heldout)} if online else {}
         algo.load_model(best.name)
-    return {"dev": dev, "dev_steps": dev_steps, "heldout": score(algo, score.heldout), **last}
+    return {"dev": dev, "dev_steps": dev_steps, "heldout": score(algo.predict, score.heldout), **last}
 
 
 @click.command(help=__doc__)
-@click.argument("name", type=click.Choice(["cql", "iql", "sac", "td3bc"]))
+@click.argument("name", type=click.Choice(["cql", "iql", "rebrac", "sac", "td3bc"]))
 @click.option("--env", "env_id", required=True)
 @click.option("--data", type=click.Path(exists=True, path_type=Path), required=True)
 @click.option("--entries", type=click.IntRange(1), help="Show only so many of the observation's first entries.")
@@ -165,8 +118,19 @@ def run_phase(algo: Any, score: Scorer, interval: int, fit: Callable[..., object
 @click.option("--updates", type=click.IntRange(OFFLINE_EVALUATIONS), default=5000, help="Of pretraining.")
 @click.option("--steps", type=click.IntRange(ONLINE_EVALUATIONS), default=50_000, help="Online.")
 @click.option("--heldout", type=click.IntRange(1), default=50, help="Episodes.")
+@click.option("--n-step", type=click.IntRange(1), default=1, help="Rewards in a TD target.")
+@click.option("--race", is_flag=True, help="Only print a dev score every 1,000 updates.")
 def main(
-    name: str, env_id: str, data: Path, entries: int | None, seed: int, updates: int, steps: int, heldout: int
+    name: str,
+    env_id: str,
+    data: Path,
+    entries: int | None,
+    seed: int,
+    updates: int,
+    steps: int,
+    heldout: int,
+    n_step: int,
+    race: bool,
 ) -> None:
     torch.set_flush_denormal(True)  # numbers under 1e-38 would slow the updates
     d3rlpy.seed(seed)
@@ -174,8 +138,11 @@ def main(
     score = Scorer(task, heldout)
     env = task.make()
     env.reset(seed=FIRST_TRAIN + seed)
-    episodes = [task.hide(whole) for whole in read_episodes(data)]
-    buffer = d3rlpy.dataset.ReplayBuffer(d3rlpy.dataset.InfiniteBuffer(), episodes=episodes, env=env)
+    episodes = [
+        episode(it.observations[:, :entries], it.actions, it.rewards, it.terminated) for it in read_episodes(data)
+    ]
+    picker = d3rlpy.dataset.MultiStepTransitionPicker(n_step, GAMMA) if n_step > 1 else None
+    buffer = d3rlpy.dataset.ReplayBuffer(d3rlpy.dataset.InfiniteBuffer(), picker, episodes=episodes, env=env)
     algo, explorer = build(name, env)
     algos.utility.build_scalers_with_transition_picker(algo, buffer)
     algo.build_with_dataset(buffer)
@@ -186,6 +153,10 @@ def main(
     def fit_online(**options: Any) -> None:
         algo.fit_online(env, buffer, explorer, steps, steps, update_interval=STEPS_PER_UPDATE, **options)
 
+    if race:
+        for fit, interval in ((fit_offline, RACE_INTERVAL), (fit_online, STEPS_PER_UPDATE * RACE_INTERVAL)):
+            fit(callback=lambda _, __, step, every=interval: step % every or score.report(algo.predict), **QUIET)
+        return
     phases = {}
     if name != "sac":
         phases["pretrain"] = run_phase(algo, score, updates // OFFLINE_EVALUATIONS, fit_offline, online=False)

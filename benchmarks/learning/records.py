@@ -141,7 +141,7 @@ class Records:
             _, costs = timed([sys.executable, "-I", str(FIRST_ENTRIES), *words[1:], "--out", str(folder)])
             found = {}
         else:
-            printed, costs = timed([str(self.peer_python), "-I", str(PEER), *words[1:]])
+            printed, costs = timed([str(self.peer_python), "-E", str(PEER), *words[1:]])
             found = json.loads(printed.splitlines()[-1])
         # A run that was resumed has spent some of its time unseen.
         return {"command": shlex.join(shown), "machine": machine(), **({} if resumed else costs), **found}
