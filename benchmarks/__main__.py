@@ -9,22 +9,22 @@ import click
 import torch
 
 from .acting import acting
-from .collection import collection, startup, vectorized
+from .collection import collection, vectorized
 from .default_config import default_config
 from .deployment import deployment
 from .gpu import gpu
+from .interfaces import interfaces
 from .learning.records import machine
 from .long_context import long_context, sliding_window
-from .optimizer import optimizer
 from .ppo import ppo
 from .race import race
 from .sampling import growth, sampling
 from .table import print_table
 from .timing import matmul, rates
-from .updates import profile, updates
+from .updates import precision, updates
 
 USUAL = (updates, acting, long_context, sliding_window, sampling, ppo)
-OTHERS = (default_config, deployment, profile, growth, collection, startup, vectorized, optimizer, race, gpu)
+OTHERS = (default_config, deployment, precision, growth, collection, vectorized, interfaces, race, gpu)
 PARTS = {part.__name__: part for part in (*USUAL, *OTHERS)}
 PATH = click.Path(exists=True, path_type=Path)
 
@@ -32,6 +32,7 @@ PATH = click.Path(exists=True, path_type=Path)
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
 @click.option("--repeats", type=click.IntRange(1), help="For 'ppo', seeds. By default each part takes 3 or 5.")
+@click.option("--rollouts", type=click.IntRange(1), help="For 'ppo': a run's length, in 2,048 steps. Default: 15.")
 @click.option("--data", type=PATH, help="For 'race': medium data of Hopper-v5, in D4RL's layout.")
 @click.option("--seed", type=click.IntRange(0), help="For 'race'.")
 @click.option("--sbx", type=PATH, help="For 'race': a virtual environment with benchmarks/learning/sbx.txt.")

@@ -1,7 +1,5 @@
-"""Collection with a random policy, in steps per wall second, and how long the commands take to start."""
+"""Collection with a random policy, in steps per wall second."""
 
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -127,14 +125,3 @@ def storing(collect: Callable[[], Rollout], dataset: Dataset) -> int:
     rollout = collect()
     dataset.add(rollout.trajectories)
     return rollout.steps
-
-
-def startup(repeats: int = REPEATS) -> Rows:
-    commands = {
-        "ginrl --help": ["-m", "ginrl.experiments", "--help"],
-        "ginrl configs": ["-m", "ginrl.experiments", "configs"],
-        "import torch": ["-c", "import torch"],
-    }
-    run = partial(subprocess.run, check=True, capture_output=True)
-    works = {name: lambda words=words: bool(run([sys.executable, *words])) for name, words in commands.items()}
-    yield "seconds", {name: 1 / rate for name, rate in rates(works, min(repeats, 3), wall_clock).items()}

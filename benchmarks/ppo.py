@@ -3,7 +3,6 @@
 import json
 import statistics
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from ginrl.data.errors import import_extra
 from ginrl.experiments import train
 
 from .table import Rows
+from .timing import cpu_seconds
 
 ENVIRONMENT, ACTORS, STEPS = "CartPole-v1", 8, 256
 
@@ -40,10 +40,10 @@ def theirs(seed: int, rollouts: int) -> float:
 
 
 def timed(run: Callable[[int, int], float], seed: int, rollouts: int) -> tuple[float, float]:
-    """Returns the steps per CPU second of one run, and its return."""
-    started = time.process_time()
+    """Returns the steps per CPU second of one run, with the compiler's time, and its return."""
+    started = cpu_seconds()
     mean_return = run(seed, rollouts)
-    return rollouts * ACTORS * STEPS / (time.process_time() - started), mean_return
+    return rollouts * ACTORS * STEPS / (cpu_seconds() - started), mean_return
 
 
 def ppo(repeats: int = 3, rollouts: int = 15) -> Rows:

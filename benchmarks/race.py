@@ -15,6 +15,7 @@ import click
 import psutil
 
 from .table import Rows
+from .timing import cpu_seconds, family
 
 ENVIRONMENT, TARGET = "Hopper-v5", 3000
 MARKS = (30, 60, 90, 120, 180, 240)  # CPU seconds
@@ -25,19 +26,6 @@ PEERS = {
 }
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "PJRT_NPROC": "1"}  # the second is JAX's
 CACHES = ("TMPDIR", "XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR")
-
-
-def family(process: psutil.Process) -> list[psutil.Process]:
-    return [process, *process.children(recursive=True)]
-
-
-def cpu_seconds(process: psutil.Process) -> float:
-    """Its own and its descendants', whether they are running or have been waited for."""
-    total = 0.0
-    for member in family(process):
-        with suppress(psutil.NoSuchProcess):
-            total += sum(member.cpu_times()[:4])
-    return total
 
 
 def watch(command: list[str], cutoff: float) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""Prints a benchmark's figures as a Markdown table. It imports no torch, which would count in a peak of memory."""
+"""Prints a benchmark's figures as a Markdown table."""
 
 from collections.abc import Iterator
 

@@ -3,7 +3,9 @@
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
+import psutil
 import torch
 
 Work = Callable[[], float]  # does some work, and returns how many units it did
@@ -14,6 +16,19 @@ def wall_clock() -> float:
     if torch.cuda.is_available():
         torch.cuda.synchronize()
     return time.perf_counter()
+
+
+def family(process: psutil.Process) -> list[psutil.Process]:
+    return [process, *process.children(recursive=True)]
+
+
+def cpu_seconds(process: psutil.Process | None = None) -> float:
+    """Of a process, by default this one, and of its descendants, whether they are running or have been waited for."""
+    total = 0.0
+    for member in family(process or psutil.Process()):
+        with suppress(psutil.NoSuchProcess):
+            total += sum(member.cpu_times()[:4])
+    return total
 
 
 def rate(work: Work, clock: Callable[[], float] = time.process_time, seconds: float = 0.25) -> float:

@@ -1,6 +1,5 @@
-"""Updates at the larger sizes: real steps per CPU second, where the time goes, and the memory that one takes."""
+"""Updates at the larger sizes, in real steps per CPU second."""
 
-import time
 from functools import partial
 
 import torch
@@ -9,10 +8,9 @@ from ginrl.experiments.runtime.distributed import DistributedRuntime
 
 from .plain import PlainAgent
 from .table import Rows
-from .timing import REPEATS, Work, compare, peak_bytes
+from .timing import REPEATS, Work, compare, rates
 from .workloads import CONTINUOUS, DISCRETE, SIZES, OneBatch, make_agent, updating
 
-MATMULS = {"aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm"}
 SPACES = {"discrete": DISCRETE, "continuous": CONTINUOUS}
 CASES = [
     ("small", "discrete", "full"),
@@ -24,8 +22,8 @@ CASES = [
 ]
 
 
-def our_update(size: str, actions: str, windows: str) -> Work:
-    runtime = DistributedRuntime()
+def our_update(size: str, actions: str, windows: str, precision: str = "no") -> Work:
+    runtime = DistributedRuntime(precision)
     data = OneBatch(SPACES[actions], SIZES[size], windows == "ragged")
     return updating(make_agent(SPACES[actions], SIZES[size], data, runtime), runtime)
 
@@ -40,21 +38,14 @@ def updates(repeats: int = REPEATS) -> Rows:
         yield ", ".join(case), compare(our_update(*case), plain_update(*case), repeats)
 
 
-def profile(repeats: int = 3) -> Rows:
-    """The share of an update's time in matmuls (attention's kernels not counted), and its peak of tensor memory."""
-    for case in (
-        ("reference", "discrete", "full"),
-        ("reference", "discrete", "ragged"),
-        ("small", "continuous", "full"),
-    ):
-        row = {}
-        for name, work in (("ginrl", our_update(*case)), ("plain", plain_update(*case))):
-            work()
-            with torch.profiler.profile() as timed:
-                started = time.perf_counter()
-                for _ in range(min(repeats, 3)):
-                    work()
-                seconds = time.perf_counter() - started
-            in_matmuls = sum(event.self_cpu_time_total for event in timed.key_averages() if event.key in MATMULS)
-            row |= {f"{name} % in matmuls": in_matmuls / 1e4 / seconds, f"{name} peak MB": peak_bytes(work) / 1e6}
-        yield ", ".join(case), row
+def precision(repeats: int = REPEATS) -> Rows:
+    """The reference update in steps per CPU second, over the same in float32 with PyTorch's default matmuls."""
+    case = ("reference", "discrete", "full")
+    float32 = our_update(*case)
+
+    def without_onednn() -> float:
+        with torch.backends.mkldnn.flags(enabled=False):
+            return float32()
+
+    found = rates({"plain": without_onednn, "float32": float32, "bf16": our_update(*case, "bf16")}, repeats)
+    yield "reference", found | {f"{name} / plain": found[name] / found["plain"] for name in ("float32", "bf16")}

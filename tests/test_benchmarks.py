@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -19,6 +20,7 @@ from benchmarks.acting import CONTEXT, ROWS, stepping
 from benchmarks.default_config import FineTuning
 from benchmarks.deployment import deployment
 from benchmarks.gpu import gpu
+from benchmarks.interfaces import write_data
 from benchmarks.learning.__main__ import main as learning
 from benchmarks.learning.curve import draw
 from benchmarks.learning.curve import main as curve
@@ -27,15 +29,16 @@ from benchmarks.learning.records import COMMITTED
 from benchmarks.learning.scaled_pendulum import ScaledPendulum
 from benchmarks.learning.tables import PAGE, filled
 from benchmarks.learning.verdicts import misses
-from benchmarks.loading import open_table, write_table
 from benchmarks.long_context import collecting, sliding_update
 from benchmarks.plain import PlainAgent, pad
 from benchmarks.ppo import ours, their_model, theirs
+from benchmarks.race import watch
 from benchmarks.sampling import drawing, drawing_from_files
 from benchmarks.table import print_table
 from benchmarks.timing import peak_bytes, rate, rates
 from benchmarks.workloads import CONTINUOUS, DISCRETE, SIZES, OneBatch, Size, episode, make_agent, storage_in, updating
-from ginrl.data import Batch, ReplayBuffer
+from ginrl.data import Batch, OfflineDataset, ReplayBuffer
+from ginrl.data.datasets.inspection import describe
 from ginrl.experiments.cli import cli
 from ginrl.experiments.experiment import Experiment
 from ginrl.experiments.loading.request import ConfigRequest
@@ -136,6 +139,12 @@ def test_both_act_for_every_environment():
 def test_the_sizes_are_those_that_amago_was_measured_at(size, millions):
     with torch.device("meta"):
         assert trained(PlainAgent(DISCRETE, SIZES[size])) / 1e6 == pytest.approx(millions, rel=0.01)
+
+
+@pytest.mark.parametrize(("size", "millions"), [("medium", 1), ("large", 10)])
+def test_the_shipped_models_have_the_sizes_that_they_state(size, millions):
+    with ConfigRequest(["online", f"models/{size}.gin"]).load().active():
+        assert trained(Experiment().make_learner(CONTINUOUS)) / 1e6 == pytest.approx(millions, rel=0.15)
 
 
 def test_the_default_config_s_workload_counts_the_updates_that_the_optimiser_takes(monkeypatch):
@@ -395,7 +404,19 @@ def test_every_figure_has_a_command_that_loads():
             assert ConfigRequest(given["configs"], given["bindings"]).load().flat()
 
 
-@pytest.mark.parametrize("suffix", ["csv", "parquet"])
-def test_the_loading_benchmark_reads_back_every_row_that_it_writes(tmp_path, suffix):
-    write_table(path := tmp_path / f"table.{suffix}", 600)
-    assert open_table(str(path), str(path))["arrays, MB"] == 600 * (17 + 6 + 1) * 4 / 2**20
+def test_the_interfaces_benchmark_has_the_same_steps_in_every_format(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    expected = np.mean([episode.rewards.sum() for episode in write_data(600)])
+    for suffix in ("h5", "csv", "parquet"):
+        found = describe(OfflineDataset(f"data.{suffix}"))
+        assert (found["episodes"], found["steps"]) == (3, 600)
+        assert found["mean_return"] == pytest.approx(expected, abs=1)  # a trajectory lacks its timeout's last step
+
+
+def test_the_race_counts_a_child_s_time_and_stops_at_the_first_score_of_3000():
+    child = "import time\nwhile time.process_time() < 0.2: pass"
+    lines = "\n".join(json.dumps({"dev/mean_return": score}) for score in (-5.5, 3000.5))
+    program = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}]); print({lines!r}, flush=True)"
+    row = watch([sys.executable, "-c", f"{program}; import signal; signal.pause()"], cutoff=60)
+    assert row["CPU s to 3000"] >= 0.18 and row["best"] == row["best by 30 s"] == 3000.5
+    assert watch([sys.executable, "-c", "while True: pass"], cutoff=0.01)["CPU s to 3000"] == np.inf

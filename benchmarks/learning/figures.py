@@ -221,6 +221,11 @@ GOALS_TASKS_AND_PIXELS = {
     ),
 }
 
+# A batch of as many steps as the small model's, so that one core will do.
+UNTIL_3000 = flags("Experiment.batch_size = 8", "Experiment.stop = {'dev/mean_return': 3000}")
+UNTIL_3000 += flags("Experiment.env_steps = 4000", "pretrain/Experiment.val_interval = 8")
+UNTIL_3000 += flags("finetune/Experiment.val_interval = 2")
+
 FIGURES = {
     "quickstart": Figure(["train", "quickstart"], 475),
     "quickstart-no-memory": Figure(["train", "quickstart", *NO_MEMORY]),
@@ -256,6 +261,9 @@ FIGURES = {
         ),
         needs="halfcheetah",
         mean_targets={"mean_return": 4500},
+    ),
+    "hopper-medium-model": Figure(
+        HOPPER.train("offline_to_online", "models/medium.gin", "--data", HOPPER_DATA, *UNTIL_3000), 3000, seeds=(0,)
     ),
     **MANIPULATION,
     **OTHER_CHECKS,
