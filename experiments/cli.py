@@ -152,15 +152,27 @@ def configs() -> None:
 @env_option
 @click.option("--checkpoint", help="PHASE, [PHASE/]best, [PHASE/]last or [PHASE/]epoch-N. Default: the selected one.")
 @click.option("--video", type=PATH, help="Film the first episode, as .mp4 or .gif.")
+@click.option("--data", multiple=True, metavar="PATH", help="Estimate the return from these logs, and play nothing.")
+@click.option("--discount", type=click.FloatRange(0, 1), help="Of that estimate. Default: the run's.")
 @bindings_option
 @json_option
-def evaluate(run: str, env: tuple[str, ...], bindings: tuple[str, ...], as_json: bool, **options: Any) -> None:
-    """Score a run's checkpoint on a fixed list of episodes."""
-    from .commands import playback
+def evaluate(
+    run: str, data: tuple[str, ...], discount: float | None, bindings: tuple[str, ...], as_json: bool, **options: Any
+) -> None:
+    """Score a run's checkpoint on a fixed list of episodes, or estimate its return from logged ones."""
+    source = click.get_current_context().get_parameter_source
+    for name in ("split", "episodes", "env", "video") if data else ("discount",):
+        if source(name) is not click.core.ParameterSource.DEFAULT:
+            raise UserError(f"--{name} has no effect {'with' if data else 'without'} --data. Leave it out.")
+
+    from .commands import from_logs, playback
     from .loading.request import ConfigRequest
 
     with reporting(as_json) as result:
-        result.update(playback.evaluate(run, ConfigRequest(bindings=bindings, env=env), **options))
+        if data:
+            result.update(from_logs.evaluate(run, data, bindings, options["checkpoint"], options["greedy"], discount))
+        else:
+            result.update(playback.evaluate(run, ConfigRequest(bindings=bindings, env=options.pop("env")), **options))
 
 
 @cli.command()

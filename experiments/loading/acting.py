@@ -1,7 +1,8 @@
 """Loads a trained policy for use in the user's own loop."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import gin
 import numpy as np
@@ -137,16 +138,30 @@ def _one_for_each(count: int, name: str, values: ArrayLike) -> np.ndarray:
     return array
 
 
-def load_learner(run: PathLike, checkpoint: str | None = None) -> tuple[Learner, Spaces]:
-    """Builds a run's learner on the CPU with a checkpoint's weights, and returns it with its spaces."""
+class Stored(NamedTuple):
+    learner: Learner
+    spaces: Spaces
+    experiment: Experiment
+    checkpoint: str  # its path within the run
+
+
+@contextmanager
+def stored_learner(run: PathLike, checkpoint: str | None = None, bindings: Sequence[str] = ()) -> Iterator[Stored]:
+    """Builds a run's learner on the CPU with a checkpoint's weights, and keeps the run's config in force."""
     folder = RunFolder(run)
     phase, stored = folder.find(checkpoint)
-    config = ConfigRequest(bindings=ACTING_ONLY, only_acting=True).load(folder)
+    config = ConfigRequest(bindings=[*ACTING_ONLY, *bindings], only_acting=True).load(folder)
     spaces = Spaces.from_json(stored.state["spaces"])
     with config.active(), gin.config_scope([phase]), torch.random.fork_rng(devices=[]):
-        learner = Experiment().make_learner(spaces)
-    load_weights(learner, stored.weights(), str(stored.path))
-    return learner, spaces
+        experiment = Experiment()
+        learner = experiment.make_learner(spaces)
+        load_weights(learner, stored.weights(), str(stored.path))
+        yield Stored(learner, spaces, experiment, str(stored.path.relative_to(folder.path)))
+
+
+def load_learner(run: PathLike, checkpoint: str | None = None) -> tuple[Learner, Spaces]:
+    with stored_learner(run, checkpoint) as stored:
+        return stored.learner, stored.spaces
 
 
 def load_policy(run: PathLike, checkpoint: str | None = None, seed: int | None = None) -> TrainedPolicy:

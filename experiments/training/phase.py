@@ -24,6 +24,7 @@ from ..storage.dev_episodes import DevEpisodes
 from .collectors import PhaseCollectors, Scored
 from .context import RunContext
 from .display import ProgressDisplay
+from .held_out import HeldOut
 from .incoming import in_units
 
 log = logging.getLogger("ginrl")
@@ -63,6 +64,7 @@ class Phase:
         self._scorer = self.learner  # or a second learner, which holds the weights while they are scored
         if self.learner.overlaps and self.task and experiment.env_mode == "async" and self.runtime.ranks == 1:
             self._scorer = experiment.make_learner(self.spaces, self.runtime, context.seed)
+        self._held_out = HeldOut(self.learner, self.dataset, self.spaces)
         self.scenarios = experiment.make_scenarios()
         if self.scenarios:
             self.scenarios.open(context.folder.scenarios, self.runtime.rank, self.runtime.ranks)
@@ -218,16 +220,16 @@ class Phase:
         progress = self.progress
         select = self.settings.select
         progress.dev = dev
-        if select == "best_trained" and progress.best_epoch == 0:  # the incoming weights only stood in until now
+        if (select == "best_trained" or not self.task) and progress.best_epoch == 0:  # it only stood in until now
             progress.best_epoch = progress.best_score = None
-        # Losses do not rank policies, so without an environment all tie. A tie goes to the latest.
-        score = self.task.score(progress.dev) if self.task and select != "last" else 0.0
+        judge = self.task or self._held_out
+        score = judge.score(progress.dev) if select != "last" else 0.0
         rejected = score is None or np.isnan(score).any()
         if not rejected:
             ranking = np.nan_to_num(np.array(score, float, ndmin=1)).tolist()  # finite, so that JSON can hold it
             is_best = True
-            if progress.best_score is not None and self.task and select != "last":
-                is_best, ranking = self.task.challenge(ranking, np.atleast_1d(progress.best_score).tolist())
+            if progress.best_score is not None and select != "last":
+                is_best, ranking = judge.challenge(ranking, np.atleast_1d(progress.best_score).tolist())
             progress.best_score = ranking
             if is_best:
                 progress.best_epoch = progress.epoch
@@ -244,7 +246,7 @@ class Phase:
         if self.task is None:
             torch.manual_seed(0)  # the TD target draws critics at random, and a resumed run must score alike
             played = Future[Scored]()
-            played.set_result((self.learner.validate(split), Rollout()))
+            played.set_result((self._held_out.measure(split), Rollout()))
         else:
             if self._scorer is not self.learner:
                 self._scorer.load_state_dict(self.learner.state_dict())

@@ -1,0 +1,1 @@
+"""How well logs alone rank policies and select checkpoints."""
