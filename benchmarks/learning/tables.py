@@ -12,7 +12,7 @@ import click
 
 from .figures import FIGURES
 from .records import COMMITTED, Record, read_seeds
-from .verdicts import mean_final_score
+from .verdicts import deepest_dip, mean_final_score
 
 PAGE = Path(__file__).parents[2] / "docs/results.md"
 
@@ -56,6 +56,10 @@ def last(name: str, folder: Path) -> str:
     return scores(name, (seed[-1].get("heldout_last") for seed in phases(name, folder)))
 
 
+def dip(name: str, folder: Path) -> str:
+    return ", ".join(number(deepest_dip(seed[-1]["dev"])) for seed in phases(name, folder))
+
+
 def best_peer(name: str, folder: Path) -> str:
     peers = [records for peer in FIGURES[name].peers if (records := read_seeds(folder, peer))]
     return number(max(map(mean_final_score, peers))) if peers else ""
@@ -72,6 +76,7 @@ COLUMNS: dict[str, Callable[[str, Path], str]] = {
     "pretrained": pretrained,
     "heldout": heldout,
     "last": last,
+    "deepest dip": dip,
     "from scratch": lambda name, folder: heldout(f"{name}-scratch", folder),
     "d3rlpy": best_peer,
     "CPU minutes": cpu_minutes,

@@ -73,7 +73,8 @@ class ProgressDisplay:
             return
         left = (total - epochs) * (now.time - self._older.time) / (epochs - self._older.epochs)
         self._warn_if_slow(now)
-        if not (is_due or epochs in (self._start.epochs + 1, total)):
+        may_be_compiling = epochs % 1 and 0 < self._streaks["update"][1] < SLOW_IN_A_ROW
+        if may_be_compiling or not (is_due or epochs in (self._start.epochs + 1, total)):
             return
 
         self._shown_at = now.time
