@@ -15,9 +15,9 @@ def prefers_onednn(x: Tensor, d_output: int) -> bool:
     """Whether it is quicker for a layer from x (rows, in) to that many outputs. Acting has its own kernels."""
     if not (MKL_IS_SLOW and x.is_cpu and x.dtype == torch.float32) or torch.is_autocast_enabled("cpu"):
         return False
-    return (
-        torch.compiler.is_compiling() or not torch.is_inference_mode_enabled()
-    ) and x.numel() * d_output >= LEAST_PRODUCTS
+    if torch.compiler.is_compiling():  # the compiler takes oneDNN's kernel only with weights that never change
+        return False
+    return not torch.is_inference_mode_enabled() and x.numel() * d_output >= LEAST_PRODUCTS
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

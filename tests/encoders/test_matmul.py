@@ -19,3 +19,11 @@ def test_onednn_gives_the_default_librarys_values_and_gradients(monkeypatch, tra
     torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
     gradients = [torch.autograd.grad(output, inputs, upstream) for output in (ours, theirs)]
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=0)
+
+
+def test_a_compiled_graph_holds_no_onednn_kernel_which_the_compiler_would_refuse(monkeypatch):
+    monkeypatch.setattr(matmul, "MKL_IS_SLOW", True)
+    graphs = []
+    compiled = torch.compile(matmul.linear, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)
+    compiled(torch.ones(300, 120), torch.ones(130, 120), None)
+    assert "mkldnn" not in graphs[0].print_readable(print_output=False)
