@@ -1,9 +1,9 @@
 """Updates at the larger sizes, in real steps per CPU second."""
 
 from functools import partial
+from unittest.mock import patch
 
-import torch
-
+from ginrl.encoders import matmul
 from ginrl.experiments.runtime.distributed import DistributedRuntime
 
 from .plain import PlainAgent
@@ -44,7 +44,7 @@ def precision(repeats: int = REPEATS) -> Rows:
     float32 = our_update(*case)
 
     def without_onednn() -> float:
-        with torch.backends.mkldnn.flags(enabled=False):
+        with patch.object(matmul, "MKL_IS_SLOW", False):
             return float32()
 
     found = rates({"plain": without_onednn, "float32": float32, "bf16": our_update(*case, "bf16")}, repeats)
