@@ -203,12 +203,19 @@ MANIPULATION = {
 
 MAZE = ["train", "goals", "--env", "gymnasium_robotics:PointMaze_Large-v3", "--data", CONTROL + "pointmaze_poor.hdf5"]
 MAZE += flags("GymTask.kwargs = {'continuing_task': False}")
+REACH = ["train", "goals", "--env", "gymnasium_robotics:FetchReach-v4"]
+REACH += flags("pretrain/Experiment.epochs = 0", "finetune/Agent.offline_coeff = 0.0")  # it has no data
+REACH += flags("Agent.gamma = 0.95", "Agent.n_step = 1")  # a goal is a few steps away
+REACH += flags("Experiment.env_steps = 18000", "Experiment.parallel_actors = 8", "Agent.compile = False")
+REACH += flags("Experiment.dev_episodes = 10", "Experiment.heldout_episodes = 50", "Experiment.eval_actors = 10")
 BREAKOUT = ["--env", "MinAtar/Breakout-v1"]
 STOP_PPO_EARLY = flags("Experiment.stop = {'recent/mean_return': 4}", "Experiment.select = 'last'")
 
 GOALS_TASKS_AND_PIXELS = {
     "maze": Figure(MAZE, 0.9, cpu_limit=1800, metric="mean_success"),
     "maze-no-relabelling": Figure([*MAZE, *flags("Hindsight.share = 0.0")], metric="mean_success", seeds=(0,)),
+    "reach": Figure(REACH, metric="mean_is_success", seeds=(0,)),
+    "reach-no-relabelling": Figure([*REACH, *flags("Hindsight.share = 0.0")], metric="mean_is_success", seeds=(0,)),
     "minigrid": Figure(["train", "minigrid"], 0.8, cpu_limit=1800, per_task=True),
     "catch": Figure(["train", "pixels", "--env", "{data}/cases/awkward.py:Catch"], 0.95, cpu_limit=1800),
     "breakout-ppo": Figure(["train", "ppo", *BREAKOUT, *STOP_PPO_EARLY], seeds=(0,)),
