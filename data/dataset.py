@@ -37,6 +37,7 @@ class Storage:
     cache: dict[Any, Any] = field(default_factory=dict)  # shared by a run's phases, so that a file is read once
     tasks: Sequence[str] = ()  # their names, in a run with several
     make_env: Callable[[str | None], Any] | None = None  # of the task of that name, or with None of the only task
+    one_env: bool = False  # the environment is a device that is open already, so `make_env` refuses
     bundles: bool = False  # whether new trajectories share files
     time_limits: Mapping[str | None, int | None] = field(default_factory=dict)  # of the environments, named likewise
 

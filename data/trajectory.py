@@ -1,16 +1,18 @@
 """The one type in which environments, datasets and learners exchange experience."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
+from .actions import ActionCodec
 from .errors import UserError
 from .readers.validation import REWARD_MISSING, validated
 
 # Names in `Trajectory.extras`.
 COST = "cost"  # also its key in an environment's `info`
 COST_WEIGHT = "cost_weight"
+CORRECTED = "corrected"  # 1 where a person took over. A trajectory without such a step lacks it.
 
 
 @dataclass(eq=False, slots=True)
@@ -63,6 +65,26 @@ class Trajectory:
         if COST in self.extras and COST_WEIGHT in self.extras:
             return (self.extras[COST][start:stop] * self.extras[COST_WEIGHT][start:stop]).astype(np.float32)
         return np.zeros_like(self.rewards[start:stop])
+
+    def corrections(self, codec: ActionCodec) -> list[Self]:
+        """Each stretch of steps that a person took, as a piece of its own."""
+        edges = np.flatnonzero(np.diff(self.extras.get(CORRECTED, []), prepend=0, append=0)).tolist()
+        return [self._part(start, stop, codec) for start, stop in zip(edges[::2], edges[1::2], strict=True)]
+
+    def _part(self, start: int, stop: int, codec: ActionCodec) -> Self:
+        before = slice(start - 1, start)
+        return replace(
+            self,
+            observations={key: np.array(rows[start : stop + 1]) for key, rows in self.observations.items()},
+            actions=self.actions[start:stop],
+            rewards=self.rewards[start:stop],
+            terminated=self.terminated and stop == len(self),
+            truncated=self.truncated and stop == len(self),
+            action_known=None if self.action_known is None else self.action_known[start:stop],
+            first_step=self.first_step + start,
+            first_rl2=np.append(self.rewards[before], codec.encode(self.actions[before])) if start else self.first_rl2,
+            extras={name: values[start:stop] for name, values in self.extras.items()},
+        )
 
     @classmethod
     def from_arrays(

@@ -17,6 +17,7 @@ import numpy as np
 from ..data import Spaces, UserError
 from ..data.dataset import Split
 from ..data.readers.casting import as_flag, as_reward
+from . import corrections
 from .adapter import EnvAdapter
 from .scenarios import Scenario
 from .task import Task
@@ -24,6 +25,7 @@ from .teams import Outcome, Team
 from .wrappers import SCRIPTED_ACTION
 
 ALIGNMENT = 64  # bytes; each key's array in the shared memory starts at a multiple of this
+NO_METRICS = {SCRIPTED_ACTION, *corrections.KEYS}  # keys of `info`
 
 
 class Step(NamedTuple):
@@ -33,8 +35,9 @@ class Step(NamedTuple):
     terminated: bool = False
     truncated: bool = False
     info: dict[str, float] = {}
-    action: Any = None  # the action that a scripted policy took in place of the given one
+    action: Any = None  # the action that a scripted policy or a person took in place of the given one
     text: dict[str, str] | None = None  # a text observation, which has no fixed size and so cannot be in shared memory
+    corrected: bool = False  # `action` is a person's
 
 
 class Failure(NamedTuple):
@@ -58,7 +61,7 @@ def numbers_in(info: dict[str, Any]) -> dict[str, float]:
             value = value.item()
         elif isinstance(value, list | tuple) and len(value) == 1:
             value = value[0]
-        if isinstance(value, int | float) and abs(value) <= sys.float_info.max and key != SCRIPTED_ACTION:
+        if isinstance(value, int | float) and abs(value) <= sys.float_info.max and key not in NO_METRICS:
             numbers[str(key)] = float(value)
     return numbers
 
@@ -105,6 +108,10 @@ class EnvRunner:
         self._envs: dict[int, Any] = {}
         self._teams: dict[int, Team] = {}
         self.busy: Any = bytearray(len(next(iter(observations.values()))))  # 1 at the slot whose environment is running
+
+    def adopt(self, env: Any) -> None:
+        """Takes an environment that is open and adapted already as its first."""
+        self._envs[0] = env
 
     def run(self, commands: Commands) -> Answers:
         seats = self.task.seats
@@ -175,9 +182,10 @@ class EnvRunner:
                 flat = text
             for key, value in flat.items():
                 self.observations[key][slot] = value
-        action = info.get(SCRIPTED_ACTION) if self.script else None
+        correction = corrections.correction_in(info) if info else None
+        action = info.get(SCRIPTED_ACTION) if self.script and correction is None else correction
         numbers = numbers_in(info) if info else {}
-        return Step(as_reward(reward), *ended, numbers, action, text)
+        return Step(as_reward(reward), *ended, numbers, action, text, correction is not None)
 
     def close(self) -> None:
         while self._envs:

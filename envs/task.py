@@ -3,6 +3,8 @@
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
+from contextlib import closing
+from typing import Any
 
 import gymnasium as gym
 
@@ -77,24 +79,30 @@ class Task(ABC):
 
     def spaces(self, script: str | None = None, vector: bool = False) -> Spaces:
         """The observation and action spaces, read from one environment that is made in the calling process."""
+        with closing(self.try_to_make(script, vector)) as env:
+            return self.spaces_of(env)
+
+    def try_to_make(self, script: str | None = None, vector: bool = False) -> Any:
+        """A training environment, or an error for the user."""
         try:
-            env = self.make_vector("train", 1) if vector else self.make("train", script)
+            return self.make_vector("train", 1) if vector else self.make("train", script)
         except UserError:
             raise
         except Exception as error:
             raise UserError(f"{self.name} could not be made:\n{traceback.format_exc().rstrip()}") from error
+
+    def spaces_of(self, env: Any) -> Spaces:
+        """Those of one of its environments, which stays open."""
         try:
             self.renders = "rgb_array" in getattr(env, "metadata", {}).get("render_modes", ())
             adapter = EnvAdapter()
-            spaces = self._spaces_of(adapter.adapt(env, self.name))
+            spaces = self._declared_spaces(adapter.adapt(env, self.name))
             self._found_limit = time_limit_of(env)
             return adapter.find_mask(env, self.name, spaces, lambda: self.scenarios("dev").next(), bool(self.agents))
         except AttributeError as error:
             raise UserError(f"{self.name} must set `observation_space` and `action_space`: {error}") from error
-        finally:
-            env.close()
 
-    def _spaces_of(self, env: gym.Env | gym.vector.VectorEnv | TeamEnv) -> Spaces:
+    def _declared_spaces(self, env: gym.Env | gym.vector.VectorEnv | TeamEnv) -> Spaces:
         if isinstance(env, gym.vector.VectorEnv):
             return ObservationKeys().spaces(self.name, env.single_observation_space, env.single_action_space)
         if isinstance(env, gym.Env) or not isinstance(env, TeamEnv):

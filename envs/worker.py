@@ -15,7 +15,7 @@ from .pool import WorkerBinding
 from .runner import EnvRunner, observation_arrays
 
 
-def _bind_lazily(bindings: list[WorkerBinding]) -> None:
+def bind_lazily(bindings: list[WorkerBinding]) -> None:
     """Applies each configurable's gin bindings when it is first called in this process.
 
     This wraps gin's private `_get_bindings`, since neither way with its public functions will do:
@@ -50,7 +50,7 @@ def main(socket: int, memory: int) -> None:
     connection = Connection(socket)
     sys.path[:], sys.meta_path[:0], bindings, scope = connection.recv()
     task, split, script, spaces, slots = connection.recv()
-    _bind_lazily(bindings)
+    bind_lazily(bindings)
     shared = mmap.mmap(memory, 0)
     with gin.config_scope(scope):
         runner = EnvRunner(task, split, script, spaces, observation_arrays(spaces, slots, shared))

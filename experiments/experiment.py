@@ -22,6 +22,7 @@ from ..envs.vector import VectorRunner
 from .metrics.normalized import References
 from .metrics.stopping import Criteria
 from .rollout.collector import Collector, PolicyFactory
+from .rollout.robot import RobotCollector, the_robot
 from .rollout.vector_collector import VectorCollector
 from .runtime.distributed import DistributedRuntime
 from .runtime.optim import Optim
@@ -63,8 +64,10 @@ class Experiment(Settings):
                 "Experiment.group_size repeats whole scenarios, so it needs train_scenarios_per_epoch, and env_mode = "
                 "'async' or 'sync'."
             )
-        if self.task is not None and self.task.exclusive and self.env_mode != "async":
+        if self.task is not None and self.task.exclusive and self.env_mode not in ("async", "robot"):
             raise UserError(f"A process holds only one {self.task.name}, so it needs Experiment.env_mode = 'async'.")
+        if not self.dev_episodes and self.env_mode != "robot":
+            raise UserError("Experiment.dev_episodes must be at least 1, unless env_mode is 'robot'.")
         if self.scenarios_type and vectorized:
             raise UserError(
                 "Experiment.scenarios_type sets each episode's seed, so it needs env_mode 'async' or 'sync'."
@@ -86,6 +89,8 @@ class Experiment(Settings):
         if self.task is not None:
             if self.task_script and self.env_mode == "already_vectorized":
                 raise UserError("Experiment.script needs env_mode = 'async' or 'sync'.")
+            if self.env_mode == "robot":
+                return the_robot().open(self.task, self.task_script, self.env_timeout)
             if self.env_mode != "async":
                 return self.task.spaces(self.task_script, self.env_mode == "already_vectorized")
             late = f"The environment {self.task.name} did not start within {self.env_timeout:g} s"
@@ -130,11 +135,13 @@ class Experiment(Settings):
             return storage
         tasks = self.task.tasks if isinstance(self.task, MultiTask) else {None: self.task}
         limits = {name: task.time_limit for name, task in tasks.items()}
-        storage = replace(storage, bundles=self.env_mode == "already_vectorized")
+        storage = replace(storage, bundles=self.env_mode == "already_vectorized", one_env=self.env_mode == "robot")
         return replace(storage, tasks=self.task.task_names, make_env=self._make_env, time_limits=limits)
 
     def _make_env(self, name: str | None) -> Any:
         task = self.require_task("make")
+        if self.env_mode == "robot":
+            raise UserError(f"A transform of the data asks for a second {task.name}, but a robot is opened only once.")
         return (task.tasks[name] if name and isinstance(task, MultiTask) else task).make("train")
 
     def make_learner(self, spaces: Spaces, runtime: DistributedRuntime | None = None, seed: int = 0) -> Learner:
@@ -205,7 +212,7 @@ class Experiment(Settings):
         capped: bool = True,
         load_opponent: OpponentLoader | None = None,
         budget: MemoryBudget | None = None,
-    ) -> Iterator[Collector | VectorCollector]:
+    ) -> Iterator[Collector | VectorCollector | RobotCollector]:
         """Starts that split's environments, and closes them on exit.
 
         Trajectories are recorded only with a `piece_length`. With `capped`, episodes stop at `episode_cap`.
@@ -213,6 +220,9 @@ class Experiment(Settings):
         task = self.require_task("play in")
         opponents = self._opponents(task, spaces, self.slots(split), load_opponent)
         max_steps = self.episode_cap() if capped else None
+        if self.env_mode == "robot":
+            yield RobotCollector(spaces, max_steps)
+            return
         if self.env_mode == "already_vectorized":
             with closing(VectorRunner(task, split, spaces, self.actors(split))) as runner:
                 yield VectorCollector(runner, task.name, piece_length, max_steps, budget)

@@ -24,9 +24,8 @@ class Result(dict[str, Any]):
         """A row for each phase, and the lines that go below them."""
         phases = self["phases"]
         choices = [*list(phases.values())[-1].get("headline", []), "mean_return"]
-        metric = next(
-            (name for name in choices if all(name in phase["dev"] for phase in phases.values())), "action_nll"
-        )
+        scored = [phase["dev"] for phase in phases.values() if phase["dev"]]
+        metric = next((name for name in choices if all(name in dev for dev in scored)), "action_nll")
         successes = [name for name in SUCCESS_METRICS if any(name in phase["dev"] for phase in phases.values())]
         columns = [(split, name) for name in dict.fromkeys([metric, *successes[:1]]) for split in ("dev", "heldout")]
         if any("reference_returns" in phase for phase in phases.values()):
@@ -39,6 +38,8 @@ class Result(dict[str, Any]):
             rows.append((name, *counts, *_scores(phase, columns), f"{selected} of {phase['epochs']}"))
             for task in phase.get("tasks", []):
                 rows.append((f"{name}: {task}", "", "", *_scores(phase, columns, f"{task}/"), ""))
+            if phase.get("dev_is_recent") and (count := phase["dev"].get("episodes")):
+                notes.append(f"'{name}' played no dev episodes. Those scores are of {count} recent training episodes.")
             if selected == 0 and phase["epochs"]:
                 notes.append(
                     f"The scores of '{name}' are those of its incoming weights: no later epoch beat them on dev."

@@ -22,6 +22,7 @@ from .metrics.findings import findings as findings_of
 from .metrics.run_log import RunLog
 from .metrics.tracking import JsonLines, MetricsRecord, TensorBoard, Tracker, Wandb, scores_of
 from .result import Result
+from .rollout.robot import one_robot, the_robot
 from .run_settings import Run
 from .runtime.console import messages
 from .runtime.distributed import RANK_TIMEOUT, DistributedRuntime
@@ -40,6 +41,7 @@ from .training.estimate import estimate
 from .training.loop import train_phase
 from .training.phase import Phase
 from .training.preflight import Findings, preflight
+from .training.robot_phase import RobotPhase
 
 log = logging.getLogger("ginrl")
 LONGEST_TIMEOUT = 1e6  # seconds; an `env_timeout` that is meant as no limit would overflow a timedelta
@@ -99,6 +101,7 @@ def run_phases(
             if runtime.from_first(context.asked_to_stop()):
                 log.info("The callback has ended the run. The same call goes on with it.")
                 break
+        the_robot().close()
         stack.close()  # wandb's parting lines come before the findings
         for finding in findings_of(RunLog(folder)) if runtime.writes else ():
             log.info("Finding: %s", finding)
@@ -122,17 +125,18 @@ def _run_phase(
     if not resuming.has_work(name, finished):
         return None
     experiment = Experiment()
+    phase_type = RobotPhase if experiment.env_mode == "robot" else Phase
     done = finished.get(name, {})
     if done:
         folder.find(f"{name}/last")  # raises if that checkpoint is lost, for the phase would then train again
 
     if previous is None:
-        phase = Phase(name, experiment, context)
+        phase = phase_type(name, experiment, context)
         result = train_phase(phase, None, partial(run.initialise, report=False), bool(done))
     else:
         has_begun = bool(folder.checkpoints(name).paths())
         previous_last = None if has_begun else folder.find(f"{previous}/last")[1]
-        phase = Phase(name, experiment, context, steps_before=finished[previous]["env_steps"])
+        phase = phase_type(name, experiment, context, steps_before=finished[previous]["env_steps"])
         result = train_phase(phase, previous_last, partial(_load_selected, folder, previous), bool(done))
     # A finished phase gains only the heldout score that it had put off. Later phases have changed the buffer since.
     return result | done
@@ -172,7 +176,7 @@ def check(request: ConfigRequest, path: PathLike | None = None) -> tuple[str, li
 def started(config: Config) -> Iterator[tuple[Run, DistributedRuntime]]:
     """Puts the config into force in gin, and sets up the device, the precision and the threads that it asks for."""
     threads = torch.get_num_threads()
-    with config.active(), naming_memory_settings(config):
+    with config.active(), naming_memory_settings(config), one_robot(config.for_workers()):
         run = Run()
         config.check_scopes(run.phases)
         experiments = [experiment_of(phase) for phase in run.phases]
@@ -212,6 +216,8 @@ def opened(
             stack.enter_context(keeping(request.kept, folder))
         stack.enter_context(messages(folder.log if runtime.writes else None, quiet=not runtime.writes))
         _require_one_folder(folder, runtime)
+        the_robot().journal = folder.journal
+        stack.callback(the_robot().close)  # while the folder is still locked
 
         context = RunContext(folder, runtime, run.seed, config.for_workers())
         if folder.begun:
@@ -291,6 +297,7 @@ def _record(
     if not resumes:
         kept_files.discard_others(files, folder)  # left by an earlier start that never reached a checkpoint
     inputs = {"data": findings.fingerprints, "episodes": findings.episodes}
+    inputs |= {"each_episode": findings.each_episode} if findings.each_episode is not None else {}
     earlier = folder.record().get("from_python", {}) if resumes else {}
     still_bound = {
         name: path for name, path in earlier.items() if str(plan.config.value(f"{name}.path")).endswith(path)

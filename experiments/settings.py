@@ -104,8 +104,9 @@ class Settings:
 
     parallel_actors: MemorySetting[Distinguishing[Budget[PositiveInt]]] = 12
     """Training environments, in each process."""
-    env_mode: Resumable[Literal["async", "sync", "already_vectorized"]] = "async"
-    """Where environments run: in worker processes, in this process, or as the task's own vector environment."""
+    env_mode: Resumable[Literal["async", "sync", "already_vectorized", "robot"]] = "async"
+    """Where environments run: in worker processes, in this process, or as the task's own vector environment. 'robot'
+    opens one for the whole run, and plays it in real time."""
     env_workers: Resumable[PositiveInt | None] = None
     """Worker processes that share the environments. None is one for each core."""
     env_timeout: Resumable[Positive] = 300.0
@@ -142,8 +143,8 @@ class Settings:
     """Epochs between evaluations on dev. The last epoch always has one."""
     eval_actors: MemorySetting[Resumable[PositiveInt | None]] = None
     """Environments that play an evaluation at once. None is `parallel_actors`."""
-    dev_episodes: EvaluationSetting[PositiveInt] = 20
-    """Episodes in an evaluation on dev, which selects the checkpoint."""
+    dev_episodes: EvaluationSetting[Count] = 20
+    """Episodes in an evaluation on dev, which selects the checkpoint. On a robot, 0 selects by `recent_episodes`."""
     heldout_episodes: EvaluationSetting[PositiveInt] = 100
     """Episodes in the one evaluation on heldout, at the end of the phase."""
     max_eval_steps: EvaluationSetting[PositiveInt | None] = None

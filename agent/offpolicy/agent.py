@@ -69,6 +69,8 @@ class Agent(AgentModel, Learner):
         """A copy of the current weights collects, and their moving average is scored."""
         if explore:
             self._explorer.rng = np.random.default_rng(seed)
+            if slots == 1:  # on a robot a copy of the policy plays, whose count of steps does not come back
+                self._explorer.steps = max(self._explorer.steps, self._fresh_steps)
             self._explorer.uniform = self._starts_at_random()
             if self._exploring_policy is None:
                 self._exploring_policy = NetworkPolicy(copy.deepcopy(self.network()), self.setup, slots, self._explorer)

@@ -199,7 +199,7 @@ class OfflineDataset(FixedDataset):
         return found
 
     def open(self, storage: Storage, state: dict[str, Any] | None = None) -> None:
-        if storage.make_env and type(self).records is OfflineDataset.records:
+        if storage.make_env and not storage.one_env and type(self).records is OfflineDataset.records:
             self._check_environments(storage)
         super().open(storage, state)
         named = sorted(filter(None, tasks_in(self._blocks())))

@@ -125,7 +125,9 @@ def evaluate(
         experiment = player.experiment
         task = experiment.require_task("score in")
         greedy = greedy or experiment.greedy(training=False)
-        count = episodes or (experiment.dev_episodes if split == "dev" else experiment.heldout_episodes)
+        count = episodes or (split == "dev" and experiment.dev_episodes) or experiment.heldout_episodes
+        if video and experiment.env_mode == "robot":
+            raise UserError("--video would open the robot a second time. Leave it out.")
         if video:
             record_video(player.single_policy, task, player.spaces, split, greedy, experiment.episode_cap(), video)
         with experiment.collector(split, player.spaces, player.bindings, load_opponent=load_opponent) as collector:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from ...agent.learner import Policy
+from ...agent.policy import require_finite
 from ...data import Spaces, Trajectory, UserError
 from ...data.storage.disk_overflow import MemoryBudget
 from ...envs.pool import Pool
@@ -92,6 +93,11 @@ class Collector:
                 on_episode(episode)
         return rollout
 
+    @property
+    def is_playing(self) -> bool:
+        """Whether an episode is open."""
+        return bool(self._episodes.running)
+
     def flush(self) -> list[Trajectory]:
         """Returns what the running episodes have recorded so far, as fragments. The episodes go on."""
         return self._episodes.flush()
@@ -132,6 +138,8 @@ class Collector:
         codec = self.spaces.actions
         indices = np.array(slots)
         decision = policy.act(indices, self._episodes.inputs(indices), greedy)
+        if codec.kind != "text":
+            require_finite(decision.actions)
         actions = codec.decode(decision.actions)
         self._episodes.note_actions(indices, actions, decision.extras)
         # The environment gets a copy, since it may change an action in place.

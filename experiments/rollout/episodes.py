@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from ...data import Spaces, Timesteps, Trajectory
 from ...data.readers.casting import Misfit, as_numbers, cast_exactly
@@ -131,9 +132,10 @@ class EpisodeTracker:
         if not abs(step.reward) <= LARGEST:
             raise BadStep(slot // self._seats, f"The reward is {step.reward}.")
         if step.action is not None:
-            agent.action = self._scripted_action(slot, step.action)
+            agent.action = self._taken_action(slot, step)
 
         agent.steps += 1
+        agent.corrected += step.corrected
         agent.total_reward += step.reward
         agent.terminated = step.terminated
         total_cost = {COST: agent.info.get(COST, 0.0) + step.info[COST]} if COST in step.info else {}
@@ -149,6 +151,7 @@ class EpisodeTracker:
                 agent.outline.later.append(self._observation(slot))
         if recording := agent.recording:
             extras = agent.extras | self._cost_extras(slot, step, running.episode.scenario)
+            recording.corrected += [len(recording.rewards)] * step.corrected
             recording.add(agent.action, step.reward, self._observation(slot), extras)
             if ended or capped:
                 rollout.trajectories.append(self._finish_piece(agent, running, step.terminated, not step.terminated))
@@ -178,19 +181,21 @@ class EpisodeTracker:
             )
         return {COST: np.float32(step.info[COST]), COST_WEIGHT: np.float32(scenario.cost_weight)}
 
-    def _scripted_action(self, slot: int, action: Any) -> np.ndarray | str:
-        """Checks the action that the environment's script took, and makes it the slot's previous action."""
-        codec = self._spaces.actions
+    def _taken_action(self, slot: int, step: Step) -> np.ndarray | str:
+        """Checks the action that the environment's script or a person took, and makes it the slot's previous action."""
+        codec, action, who = self._spaces.actions, step.action, "A person" if step.corrected else "Its script"
         if self._spaces.text:
             if not isinstance(action, str):
-                raise BadStep(slot // self._seats, f"Its script chose {action!r}, which is not text.")
+                raise BadStep(slot // self._seats, f"{who} chose {action!r}, which is not text.")
             return action
         try:
             array = cast_exactly("it", as_numbers("it", action), codec.dtype, codec.space)
         except Misfit:
             array = None
+        if step.corrected and isinstance(codec.space, Box) and array is not None and array.shape == codec.shape:
+            array = np.clip(array, codec.space.low, codec.space.high)  # a joystick may overshoot
         if array is None or array.shape != codec.shape or not codec.space.contains(array):
-            raise BadStep(slot // self._seats, f"Its script chose {action!r}, which is not in {codec.space}.")
+            raise BadStep(slot // self._seats, f"{who} chose {action!r}, which is not in {codec.space}.")
         self._rl2[slot, 1:] = codec.encode(array[None])[0]
         return array.copy()  # the script may reuse its array
 

@@ -11,13 +11,15 @@ from tqdm import tqdm
 from ...agent.learner import Learner, Policy
 from ...data import Spaces, Timesteps, UserError
 from ...data.dataset import Split
+from ...data.trajectory import CORRECTED
 from ...envs.multi_task import MultiTask
 from ...envs.scenarios import Episode, FixedScenarios, Scenario
 from ...envs.task import Task
 from ..runtime.distributed import DistributedRuntime
 from .collector import Collector
 from .episodes import SUCCESS_KEYS, SUCCESS_ONCE
-from .recording import Outline, Rollout
+from .recording import ASSISTED, Outline, Rollout
+from .robot import RobotCollector
 from .vector_collector import VectorCollector
 
 FORECASTS_AT_ONCE = 64
@@ -59,7 +61,7 @@ def _pooled(episodes: Sequence[dict[str, float]]) -> dict[str, float]:
     for metrics in episodes:
         for name, value in metrics.items():
             values.setdefault(name, []).append(value)
-    for name in values.keys() & {*SUCCESS_KEYS, SUCCESS_ONCE}:  # some environments report only their successes
+    for name in values.keys() & {*SUCCESS_KEYS, SUCCESS_ONCE, ASSISTED, CORRECTED}:  # may be given only where above 0
         values[name] += [0.0] * (len(episodes) - len(values[name]))
     means = {f"mean_{name}": float(np.mean(each)) for name, each in values.items() if not name.startswith(PLAYED)}
     spread = {"std_return": float(np.std(values["return"]))} if "return" in values else {}
@@ -87,7 +89,7 @@ def scenarios_to_score(task: Task, split: Split, count: int) -> list[Scenario]:
 def score_policy(
     policy: Policy,
     task: Task,
-    collector: Collector | VectorCollector,
+    collector: Collector | VectorCollector | RobotCollector,
     runtime: DistributedRuntime,
     split: Split,
     count: int,

@@ -9,8 +9,10 @@ import numpy as np
 
 from ...data import Spaces, Trajectory
 from ...data.storage.disk_overflow import MemoryBudget
+from ...data.trajectory import CORRECTED
 from ...envs.scenarios import Episode
 
+ASSISTED = "assisted"  # an episode's metric, like CORRECTED, which is the share of its steps
 CHUNK_BYTES = 2**18  # of observations that a recording gathers before they count against its budget
 
 
@@ -35,6 +37,7 @@ class Recording:
         self.actions: list[Any] = []
         self.rewards: list[float] = []
         self.extras: list[dict[str, np.ndarray]] = []
+        self.corrected: list[int] = []  # the steps that a person took
 
         self._budget = budget
         self._chunks: list[dict[str, Any]] = []  # the earlier observations, stacked
@@ -55,13 +58,16 @@ class Recording:
         if self._chunks:
             chunks = [*self._chunks, observations]
             observations = {key: np.concatenate([chunk[key][:] for chunk in chunks]) for key in observations}
+        extras = {name: np.array([row[name] for row in self.extras]) for name in self.extras[0]}
+        if self.corrected:
+            extras[CORRECTED] = np.isin(np.arange(len(self.rewards)), self.corrected).astype(np.float32)
         return Trajectory(
             self._budget.keep_while_used(observations) if self._budget else observations,
             np.array(self.actions, spaces.actions.dtype).reshape(len(self.actions), *spaces.actions.shape),
             np.array(self.rewards, np.float32),
             first_step=self.first_step,
             first_rl2=self.first_rl2,
-            extras={name: np.array([row[name] for row in self.extras]) for name in self.extras[0]},
+            extras=extras,
             **labels,
         )
 
@@ -93,12 +99,20 @@ class AgentEpisode:
     info: dict[str, float]  # the last value of each number in `info`, but the sum of the costs
     is_learner: bool  # False for an opponent, whose steps are neither recorded nor counted
     steps: int = 0
+    corrected: int = 0  # those of the steps that a person took
     total_reward: float = 0.0
     terminated: bool = False
     recording: Recording | None = None
     outline: Outline | None = None
     action: Any = None  # the last one sent
     extras: dict[str, np.ndarray] = field(default_factory=dict)  # what the policy gave with that action
+
+    def results(self) -> dict[str, float]:
+        """`info`. A success that a person had a part in is not the policy's."""
+        if not self.corrected:
+            return self.info
+        own = {name: 0.0 if "succe" in name.lower() else value for name, value in self.info.items()}
+        return own | {ASSISTED: 1.0, CORRECTED: self.corrected / self.steps}
 
 
 @dataclass
@@ -125,7 +139,7 @@ class RunningEpisode:
             episode.total_reward += agent.total_reward
             if agent.name:
                 episode.returns[agent.name] = episode.returns.get(agent.name, 0.0) + agent.total_reward
-            for name, value in agent.info.items():
+            for name, value in agent.results().items():
                 info.setdefault(name, []).append(value)
         episode.info = {name: sum(values) / len(values) for name, values in info.items()}
         return episode
@@ -139,3 +153,9 @@ class Rollout:
     episodes: list[Episode] = field(default_factory=list)
     outlines: list[Outline] = field(default_factory=list)  # in place of trajectories, where nothing is recorded
     steps: int = 0  # of environments, however many agents act in each
+
+    def add(self, later: "Rollout") -> None:
+        self.trajectories += later.trajectories
+        self.episodes += later.episodes
+        self.outlines += later.outlines
+        self.steps += later.steps

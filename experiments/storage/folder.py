@@ -29,6 +29,7 @@ class RunFolder:
         self.metrics = self.path / "metrics.jsonl"
         self.log = self.path / "log.txt"
         self.buffer = self.path / "buffer"
+        self.journal = self.path / "robot-episodes"
         self.code = self.path / "code"
         self.scenarios = self.path / "scenarios"
         self.cache = self.path / ".cache"  # what only speeds up a resume, and may be deleted

@@ -4,6 +4,7 @@ import itertools
 import math
 from concurrent.futures import Future
 from contextlib import ExitStack
+from typing import Any
 
 import numpy as np
 
@@ -18,10 +19,8 @@ from ...envs.scenarios import GroupedScenarios, Scenarios
 from ..experiment import Experiment
 from ..loading.opponents import load_opponent
 from ..metrics.logger import Progress
-from ..rollout.collector import Collector
 from ..rollout.evaluation import score_policy
 from ..rollout.recording import Rollout
-from ..rollout.vector_collector import VectorCollector
 from ..runtime.background import Background
 from .context import RunContext
 
@@ -45,7 +44,7 @@ class PhaseCollectors:
         self._runtime = context.runtime
         self._bindings = context.bindings
         self._progress = progress
-        self._collectors: dict[Split, Collector | VectorCollector] = {}
+        self._collectors: dict[Split, Any] = {}
         self._open_pools = ExitStack()
         self._background = Background()
         self._epoch_rng = np.random.default_rng(0)
@@ -124,7 +123,7 @@ class PhaseCollectors:
         """
         return self._settings.env_mode == "async" and split in self._collectors
 
-    def _collector(self, split: Split, script: str | None) -> Collector | VectorCollector:
+    def _collector(self, split: Split, script: str | None) -> Any:
         if split not in self._collectors:
             training = split == "train"
             piece_length = self._piece_length if training else None

@@ -68,7 +68,9 @@ def estimate(run: Run, context: RunContext) -> list[str]:
     for name in run.phases:
         try:
             with gin.config_scope([name]):
-                seconds, stored, in_workers = _estimate_phase(Experiment(), context)
+                if (settings := Experiment()).env_mode == "robot":
+                    return ["The time is not estimated, since the robot would have to move."]
+                seconds, stored, in_workers = _estimate_phase(settings, context)
         except Exception as error:  # a user's part may not bear the trial's short, repeated experience
             return [f"The time cannot be estimated, since a trial of '{name}' failed: {error!r}"]
         parts = ", ".join(f"{duration(each)} to {activity}" for activity, each in seconds.items() if each)

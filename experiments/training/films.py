@@ -31,6 +31,8 @@ SHORTEST_MILLISECONDS = 3000  # a film of few frames is slowed down
 def is_filmed(phase: Phase) -> bool:
     """Whether the environment renders, and the phase is the last or logs to wandb."""
     parts = phase.task.tasks.values() if isinstance(phase.task, MultiTask) else [phase.task]
+    if phase.settings.env_mode == "robot":  # it would have to be opened again, and to move
+        return False
     if not (phase.runtime.writes and all(part and part.renders for part in parts)):
         return False
     return phase.settings.log_to_wandb or phase.name == phase.context.folder.record()["phases"][-1]

@@ -31,7 +31,7 @@ def check_bindings(config: Config, experiments: Mapping[str, Experiment], is_new
         )
     if errors and is_new:
         raise UserError("\n".join(errors))
-    if unused:
+    if unused and all(each.env_mode != "robot" for each in experiments.values()):  # its process builds its parts
         logging.getLogger("ginrl").warning("%s%s", UNUSED, ", ".join(unused))
 
 

@@ -22,7 +22,7 @@ def train_phase(
     """
     checkpoints = PhaseCheckpoints(phase, only_scores)
 
-    with closing(phase), checkpoints.saving_on_failure():
+    with closing(phase), checkpoints.saving_on_failure(), phase.halting_on_failure():
         if not checkpoints.restore(previous):
             initialise(phase.learner)
             phase.validate()  # the incoming weights are the first candidate for the best checkpoint

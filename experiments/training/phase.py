@@ -3,9 +3,9 @@
 import logging
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -79,6 +79,17 @@ class Phase:
     def close(self) -> None:
         self.collectors.close()
 
+    def halt(self) -> None:
+        """Stops at once whatever must not go on without the learner."""
+
+    @contextmanager
+    def halting_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.halt()
+            raise
+
     @property
     def total_epochs(self) -> int:
         steps_done = self.progress.env_steps - self._steps_before
@@ -138,24 +149,29 @@ class Phase:
             learning = self.learn(trajectories)
         self.end_epoch(episode_metrics, {"collect": time.perf_counter() - started - learning, "learn": learning})
 
-    def _start_collecting(self, epoch: int, rng: np.random.Generator, meanwhile: bool) -> Future[Rollout] | None:
+    def _start_collecting(self, epoch: int, rng: np.random.Generator, meanwhile: bool) -> Callable[[], Rollout] | None:
         if not (self.scenarios and self.settings.collects) or epoch < self.settings.start_collecting_at_epoch:
             return None
         steps_done = self.progress.env_steps - self._steps_before
-        return self.collectors.start_collecting(self.scenarios, epoch, rng, self.total_epochs, steps_done, meanwhile)
+        playing = self.collectors.start_collecting(self.scenarios, epoch, rng, self.total_epochs, steps_done, meanwhile)
+        return playing.result
 
-    def _finish_collecting(self, playing: Future[Rollout] | None) -> tuple[list[Trajectory], MetricGroups]:
+    def _finish_collecting(self, playing: Callable[[], Rollout] | None) -> tuple[list[Trajectory], MetricGroups]:
         """The trajectories of all ranks for the learner, and the episodes' metrics."""
         settings = self.settings
         if not (playing and self.task and self.scenarios):
             return [], {}
-        rollout = self.collectors.gather(playing.result())
+        rollout = self.collectors.gather(playing())
         self.progress.env_steps += rollout.steps
 
         trajectories = rollout.trajectories
         if settings.script is not None:  # demonstrations are fixed data, and not the learner's own experience
             self.dataset.add(trajectories, protected=True)
             trajectories = []
+        if corrections := [piece for each in trajectories for piece in each.corrections(self.spaces.actions)]:
+            if self.learner.on_policy:
+                raise UserError("A person took over, but an on-policy learner needs its own actions.")
+            self.dataset.add(corrections, protected=True)  # they are demonstrations too
 
         for episode in sorted(rollout.episodes, key=lambda episode: episode.scenario.seed):
             self.scenarios.observe(episode)
@@ -223,7 +239,7 @@ class Phase:
         if (select == "best_trained" or not self.task) and progress.best_epoch == 0:  # it only stood in until now
             progress.best_epoch = progress.best_score = None
         judge = self.task or self._held_out
-        score = judge.score(progress.dev) if select != "last" else 0.0
+        score = self._rank(dev) if select != "last" else 0.0
         rejected = score is None or np.isnan(score).any()
         if not rejected:
             ranking = np.nan_to_num(np.array(score, float, ndmin=1)).tolist()  # finite, so that JSON can hold it
@@ -233,9 +249,12 @@ class Phase:
             progress.best_score = ranking
             if is_best:
                 progress.best_epoch = progress.epoch
-        if progress.best_epoch == progress.epoch and self.task and self.runtime.writes:
+        if progress.best_epoch == progress.epoch and self._scored.episodes and self.runtime.writes:
             rewards = [max(outline.rewards, default=0.0) for outline in self._scored.outlines]
             DevEpisodes(self.context.folder, self.name).write(self._scored.episodes, max(rewards, default=0.0))
+
+    def _rank(self, dev: dict[str, float]) -> float | tuple[float, ...] | None:
+        return (self.task or self._held_out).score(dev)
 
     def score(self, split: Split, episodes: int, suffix: str = "") -> dict[str, float]:
         """Evaluates the present weights on a split, and logs the metrics under its name with that suffix."""

@@ -13,6 +13,7 @@ from ...agent.learner import Learner
 from ...agent.policy import RandomPolicy
 from ...data import Dataset, FixedDataset, Spaces, UserError
 from ...data.datasets.mixture import members_of
+from ...data.datasets.task_labels import trajectories_in
 from ..config import Config
 from ..experiment import Experiment
 from ..loading.opponents import load_opponent
@@ -27,6 +28,7 @@ from .idle_bindings import check_bindings
 from .incoming import check_wrappers, in_units, naming_other_spaces
 from .references import data_references
 from .rehearsal import rehearse
+from .robot_phase import check_one_robot, check_robot
 
 log = logging.getLogger("ginrl")
 
@@ -45,6 +47,7 @@ OTHER_UNITS = (
 class Findings:
     fingerprints: dict[str, str] = field(default_factory=dict)  # path -> digest, of the data and the task's files
     episodes: dict[str, str] = field(default_factory=dict)  # digest -> name, of the datasets that report no files
+    each_episode: list[str] | None = None  # a digest of each in the data, in a run that may gain more: one on a robot
     task_files: set[str] = field(default_factory=set)  # those of the digests that are the task's
     code: dict[str, str] = field(default_factory=dict)  # module -> digest, of all the user's own
     task_code: dict[str, str] = field(default_factory=dict)  # those that make up the tasks
@@ -63,6 +66,7 @@ def preflight(
     needs_data: bool = True,
 ) -> Findings:
     """`initialise` loads the first weights of a new run, and is None for a run that is resumed."""
+    check_one_robot(config, run.phases)
     trial = _Trial(run, context, initialise, step_environments)
     trial.has_experience |= not needs_data
     trial.checks_settings = initialise is not None and not upgrade.is_from_old_run(config.modules)
@@ -124,6 +128,11 @@ class _Trial:
             )
 
         learner = experiment.make_learner(spaces, self._context.runtime)
+        if experiment.env_mode == "robot":
+            check_robot(experiment, learner, self._context.runtime.ranks)
+            fixed = [each for each in members_of(experiment.data) if isinstance(each, FixedDataset)]
+            episodes = {digests.of_episodes([t])[:16] for each in fixed for t in trajectories_in(each._blocks())}
+            self.findings.each_episode = sorted(episodes.union(self.findings.each_episode or ()))
         if self.checks_settings:
             learner.check_settings()
         only_fresh = learner.on_policy and experiment.collects and not experiment.script
@@ -133,7 +142,7 @@ class _Trial:
         rehearse(learner, experiment, spaces, self._context.runtime)
         if experiment.learns:
             try_batch(learner, experiment, spaces, self._context.runtime, at_full_length=self._step_environments)
-        if self._step_environments:
+        if self._step_environments and experiment.env_mode != "robot":
             self._try_environment(experiment, spaces)
 
         self._trained_on = spaces

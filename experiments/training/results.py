@@ -30,6 +30,7 @@ def conclude(phase: Phase, only_scores: bool = False) -> dict[str, Any]:
         if settings.score_last:
             selected_is_last = phase.progress.best_epoch == phase.progress.epoch
             summary["heldout_last"] = summary["heldout"] if selected_is_last else _score_last_checkpoint(phase)
+        summary["env_steps"] = phase.progress.env_steps  # on a robot, scoring counts
     if phase.optim.updates and not only_scores and is_filmed(phase):
         phase.close()  # a simulator or a device may serve only one environment at a time
         load_weights(phase.learner, selected.weights(), str(selected.path))
@@ -63,6 +64,8 @@ def _summary(phase: Phase, selected: Checkpoint) -> dict[str, Any]:
         "data": phase.dataset.metrics(),
         "dev": selected.state["progress"]["dev"],
     }
+    if not phase.settings.dev_episodes:
+        summary["dev_is_recent"] = True
     if stopped := phase.settings.criteria.met(progress.stopped):
         summary["stopped"] = stopped
     if progress.episodes:

@@ -39,10 +39,11 @@ def check_resumable(folder: RunFolder, config: Config, run: Run, bound: Sequence
         is_first_cap = key.endswith("Experiment.max_eval_steps") and there == "null" and now.isdigit()
         if there != now and not (is_first_cap and int(now) >= findings.default_cap):
             differences.append(f"{key}: {there} there, {now} now")
-    if sorted(record["data"].values()) != sorted(findings.fingerprints.values()):
+    added = _added_episodes(record, findings)
+    if not added and sorted(record["data"].values()) != sorted(findings.fingerprints.values()):
         paths = list(findings.fingerprints)
         differences.append(f"the data: {list(record['data'])} there; {paths}, with other content, now")
-    if record.get("episodes", findings.episodes).keys() != findings.episodes.keys():
+    if not added and record.get("episodes", findings.episodes).keys() != findings.episodes.keys():
         differences.append(f"the data: other episodes in {', '.join(findings.episodes.values()) or 'no dataset'} now")
     if differences:
         own = "" if config.place("Run.seed").source == folder.config.resolve() else f" {AS_IT_WAS}"
@@ -55,6 +56,16 @@ def check_resumable(folder: RunFolder, config: Config, run: Run, bound: Sequence
             f"{folder.path} started from other weights than {run.init} has now. Give another --dir. {AS_IT_WAS}"
         )
     check_code(folder, run, findings.code)
+    if added:
+        log.info("The data has %d new episodes. They are learnt from for as long as the budget lasts.", added)
+
+
+def _added_episodes(record: dict[str, Any], findings: Findings) -> int:
+    """How many episodes the data of a run on a robot has gained, or 0 if anything else has changed."""
+    then, now = record.get("each_episode"), findings.each_episode
+    if then is None or now is None or set(record["task_files"]) != findings.task_files:
+        return 0
+    return len(now) - len(then) if set(then) <= set(now) else 0
 
 
 def _source_has_changed(run: Run, record: dict[str, Any]) -> bool:

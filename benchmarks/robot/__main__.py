@@ -1,0 +1,7 @@
+import click
+
+from .corrections import corrections
+from .kills import kills
+from .waits import waits
+
+click.Group(commands=[waits, kills, corrections])()
