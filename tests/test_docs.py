@@ -91,6 +91,13 @@ def test_every_part_can_be_replaced(installed, tmp_path):
     assert "Lookup returned shape (2, 16)" in done.stderr and "(2, 17)" in done.stderr
 
 
+def test_the_robot_learns_from_its_demonstrations(installed, tmp_path):
+    follow("robot.md", tmp_path, installed)
+    phases = json.loads((tmp_path / "runs/arm/summary.json").read_text())["phases"]
+    assert [phase["env_steps"] for phase in phases.values()] == [0, 300]
+    assert json.loads((tmp_path / "score.json").read_text())["mean_success"] >= 0.8
+
+
 def test_a_sweep_s_trial_takes_its_parameters_and_its_id(tmp_path):
     script = re.search(r"```sh\n(# trial.sh.*?)```", (ROOT / "docs/survival.md").read_text(), re.DOTALL)[1]
     env = os.environ | {"WANDB_RUN_ID": "trial", "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}

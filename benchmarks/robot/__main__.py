@@ -4,4 +4,4 @@ from .corrections import corrections
 from .kills import kills
 from .waits import waits
 
-click.Group(commands=[waits, kills, corrections])()
+click.Group("robot", [waits, kills, corrections])()

@@ -100,13 +100,13 @@ def steps_needed(env: Cube, folder: Path, seed: int, corrected: bool, most: floa
         return False
 
     own = [
-        "Run.phases = ['finetune']",
+        "pretrain/Experiment.epochs = 0",
         f"GymTask.kwargs = {{'corrected': {corrected}}}",
         "Experiment.env_steps = 20000",
     ]
-    own += [f"Experiment.{name}_interval = {CHECK_EVERY}" for name in ("val", "ckpt")]
-    inputs = {"env": f"{__name__}:Cube", "data": folder / "data", "init": folder / "pretrained", "seed": seed}
-    train("robot", [*own, *bindings], run, callback=check, **inputs)
+    own += [f"finetune/Experiment.{name}_interval = {CHECK_EVERY}" for name in ("val", "ckpt")]
+    inputs = {"env": f"{__file__}:Cube", "data": folder / "data", "init": folder / "pretrained", "seed": seed}
+    train("robot", [*bindings, *own], run, callback=check, **inputs)
     return needed
 
 
@@ -125,8 +125,8 @@ def corrections(seeds: tuple[int, ...], bindings: tuple[str, ...], out: Path) ->
         if folder.exists():
             raise click.ClickException(f"{folder} exists already.")
         demonstrate(env, seed, folder / "data")
-        inputs = {"env": f"{__name__}:Cube", "data": folder / "data", "seed": seed}
-        train("robot", ["Run.phases = ['pretrain']", *bindings], folder / "pretrained", **inputs)
+        inputs = {"env": f"{__file__}:Cube", "data": folder / "data", "seed": seed}
+        train("robot", [*bindings, "Experiment.env_steps = 0"], folder / "pretrained", **inputs)
         if is_reliable(env, folder / "pretrained"):
             click.echo(f"seed {seed}: the pretrained policy is reliable already")
             continue

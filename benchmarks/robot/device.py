@@ -10,6 +10,8 @@ import gymnasium as gym
 
 from ginrl.envs import GymTask
 
+ENV = f"{__file__}:Device"
+
 
 class Device(gym.Wrapper):
     """Takes a step in real time, and notes in the file `log` when it is opened and closed, and how each episode went.
@@ -17,10 +19,10 @@ class Device(gym.Wrapper):
     A wait is the time from the end of one step or reset to the start of the next.
     """
 
-    def __init__(self, env_id: str, kwargs: dict[str, Any], hertz: float | None, log: str) -> None:
+    def __init__(self, log: str, env_id: str, hertz: float, kwargs: Any = None, limit: int | None = None) -> None:
         self._log, self._period = Path(log), 1 / hertz if hertz else 0.0
         self._note("open")
-        super().__init__(GymTask(env_id, kwargs).make("train"))
+        super().__init__(GymTask(env_id, kwargs, max_episode_steps=limit).make("train"))
         self._ready = time.monotonic()
         self._steps = 0
 
@@ -49,9 +51,9 @@ class Device(gym.Wrapper):
         self._note("close", steps=self._steps)
 
 
-def bindings(env_id: str, kwargs: dict[str, Any], hertz: float | None, log: Path) -> list[str]:
-    arguments = {"env_id": env_id, "kwargs": kwargs, "hertz": hertz, "log": str(log.absolute())}
-    return [f"GymTask.env_id = '{__name__}:Device'", f"GymTask.kwargs = {arguments!r}"]
+def binding(log: Path, **arguments: Any) -> str:
+    """Goes with `--env ENV`."""
+    return f"GymTask.kwargs = {arguments | {'log': str(log.absolute())}!r}"
 
 
 def events(log: Path, kind: str) -> list[dict[str, Any]]:

@@ -11,7 +11,6 @@ import time
 from pathlib import Path
 
 import click
-import gymnasium as gym
 import psutil
 
 from ginrl.data import OfflineDataset
@@ -19,15 +18,11 @@ from ginrl.data import OfflineDataset
 from ..survival.audit import require
 from . import device
 
-SHORT = ["Run.phases = ['finetune']", "Experiment.train_timesteps_per_epoch = 20"]
+SHORT = ["pretrain/Experiment.epochs = 0", "finetune/Experiment.train_timesteps_per_epoch = 20"]
 SHORT += ["Experiment.updates_per_step = 0.1", "Experiment.ckpt_interval = 3", "Agent.random_start_steps = 0"]
 FAULTS = [("learner", signal.SIGKILL), ("whole run", signal.SIGKILL), ("learner", signal.SIGINT)]
 FAULTS += [("whole run", signal.SIGTERM), ("learner", signal.SIGKILL)]
 PATIENCE = 300  # seconds, for a start that takes a few
-
-
-def swing() -> gym.Env:
-    return gym.make("Pendulum-v1", max_episode_steps=25)
 
 
 @click.command()
@@ -39,12 +34,9 @@ def kills(count: int, seed: int, out: Path) -> None:
     out.mkdir(parents=True)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # or the runs of a background job would ignore it
     rng, log = random.Random(seed), out / "device.jsonl"
-    bindings = [
-        *SHORT,
-        f"Experiment.env_steps = {60 * count + 100}",
-        *device.bindings(f"{__name__}:swing", {}, 40, log),
-    ]
-    command = [sys.executable, "-m", "ginrl.experiments", "train", "robot", "--dir", out / "run"]
+    bindings = [*SHORT, f"Experiment.env_steps = {60 * count + 100}"]
+    bindings.append(device.binding(log, env_id="Pendulum-v1", hertz=40, limit=25))
+    command = [sys.executable, "-m", "ginrl.experiments", "train", "robot", "--env", device.ENV, "--dir", out / "run"]
     command += [word for binding in bindings for word in ("-b", binding)]
     delays = []
     with (out / "output.txt").open("ab") as output:

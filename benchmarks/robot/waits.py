@@ -29,8 +29,8 @@ def waits(
     if data is None:
         collect(None, ConfigRequest(["online"], env=env), "random", 10, data := out / "data")
     log = out / "device.jsonl"
-    own = device.bindings(env, json.loads(kwargs), hertz, log)
-    summary = train("robot", [*own, *bindings], out / "run", data=data, seed=seed)["phases"]["finetune"]
+    own = device.binding(log, env_id=env, hertz=hertz, kwargs=json.loads(kwargs))
+    summary = train("robot", [own, *bindings], out / "run", env=device.ENV, data=data, seed=seed)["phases"]["finetune"]
 
     episodes = device.events(log, "episode")
     click.echo(f"Opened {len(device.events(log, 'open'))} time(s).")
