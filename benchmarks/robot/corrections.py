@@ -19,6 +19,7 @@ DISAGREEMENT = 1.0  # the distance between two actions from which the oracle cou
 PATIENCE = 3  # wrong steps in a row, after which it takes over
 HOLD = 10  # steps for which it then keeps control
 TRIALS, MOST_FAILURES = 30, 3  # 90%
+PRETRAINING = "pretrain/Experiment.epochs = 4"  # 1,000 updates
 CHECK_EVERY = 3  # epochs, of 100 steps
 
 
@@ -113,8 +114,9 @@ def steps_needed(env: Cube, folder: Path, seed: int, corrected: bool, most: floa
 @click.command()
 @click.argument("seeds", nargs=-1, type=int)
 @click.option("-b", "bindings", multiple=True, help="A gin binding for all runs.")
+@click.option("--most", default=6000, show_default=True, help="Steps after which corrections are given up.")
 @click.option("--out", type=click.Path(path_type=Path), default="runs/corrections", show_default=True)
-def corrections(seeds: tuple[int, ...], bindings: tuple[str, ...], out: Path) -> None:
+def corrections(seeds: tuple[int, ...], bindings: tuple[str, ...], most: int, out: Path) -> None:
     """Both arms start from one policy, which is pretrained on ten of the oracle's episodes. SEEDS default to 0, 1, 2.
 
     The arm without corrections is given up after twice the steps that the other took.
@@ -126,11 +128,14 @@ def corrections(seeds: tuple[int, ...], bindings: tuple[str, ...], out: Path) ->
             raise click.ClickException(f"{folder} exists already.")
         demonstrate(env, seed, folder / "data")
         inputs = {"env": f"{__file__}:Cube", "data": folder / "data", "seed": seed}
-        train("robot", [*bindings, "Experiment.env_steps = 0"], folder / "pretrained", **inputs)
+        train("robot", [PRETRAINING, *bindings, "Experiment.env_steps = 0"], folder / "pretrained", **inputs)
         if is_reliable(env, folder / "pretrained"):
             click.echo(f"seed {seed}: the pretrained policy is reliable already")
             continue
-        helped = steps_needed(env, folder, seed, True, math.inf, bindings)
+        helped = steps_needed(env, folder, seed, True, most, bindings)
+        if helped == math.inf:
+            click.echo(f"seed {seed}: more than {most:,} steps with corrections")
+            continue
         alone = steps_needed(env, folder, seed, False, 2 * helped, bindings)
         without = f"{alone:,}" if alone < math.inf else f"more than {2 * helped:,}"
         click.echo(f"seed {seed}: {helped:,} steps with corrections, and {without} without")
