@@ -141,7 +141,7 @@ class Learner(nn.Module):
         raise NotImplementedError
 
     def check_settings(self) -> None:
-        """Raises a UserError for a setting that would have no effect. It is called before a new run starts."""
+        """Raises a UserError for a setting that would have no effect, or a wrong one. Called before a new run."""
 
     def rehearse(self, episode: Trajectory) -> Loss:
         """A loss on one made-up episode, to try the networks before any real work."""

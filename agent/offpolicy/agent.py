@@ -19,6 +19,7 @@ from torch import Tensor
 from ...data import Batch, Timesteps, Trajectory, Window
 from ...data.dataset import Split
 from ...encoders.packing import to_device
+from ..encoder_inputs import WITHOUT_REWARDS, refuse_leaked_keys, refuse_seen_rewards
 from ..learner import COMPILE_FROM, VALIDATION_BATCHES, Forecast, Learner, Loss, Metrics, Optim, Update
 from ..task_scales import TaskScales
 from .batches import Batches
@@ -49,7 +50,7 @@ class Agent(AgentModel, Learner):
         schedule_type = self.cloning_schedule_type
         self._cloning_schedule = TaskCloningSchedules(schedule_type, setup.tasks) if schedule_type else None
         self._task_scales = TaskScales(setup, self.gamma)
-        self._missing_rewards = MissingRewards(self.objectives, self.tstep_encoder)
+        self._missing_rewards = MissingRewards(self.objectives)
         self.batches = Batches(setup, self.chunk_length, self._task_scales, self._missing_rewards, self.vector_features)
         self._step: Update | None = None
         self._epoch = 0
@@ -139,11 +140,13 @@ class Agent(AgentModel, Learner):
 
     def check_settings(self) -> None:
         refuse_ignored_settings(self.objective, self.heads)
+        refuse_seen_rewards(self.tstep_encoder, self.setup)
+        if self.vector_features:
+            refuse_leaked_keys(self.tstep_encoder, self.setup, self.vector_features.keys)
 
     def rehearse(self, episode: Trajectory) -> Loss:
-        if "offline_episodes_without_rewards" in self.setup.dataset.metrics():
+        if WITHOUT_REWARDS in self.setup.dataset.metrics():
             self._missing_rewards.check()
-            self._missing_rewards.warn_if_seen()
         batch = self.batches.of([Window(episode, 0, len(episode)), Window(episode, 1, len(episode))])
         self.eval()
         with self.setup.autocast():

@@ -1,6 +1,5 @@
 """Keeps the agent from learning a missing reward as a zero."""
 
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -26,9 +25,8 @@ def split_missing(batch: Batch[Tensor]) -> tuple[Batch[Tensor], Callable[[Tensor
 class MissingRewards:
     """Marks the steps of demonstrations that were recorded without rewards, once the agent is known to allow them."""
 
-    def __init__(self, objectives: Sequence[nn.Module], tstep_encoder: nn.Module) -> None:
+    def __init__(self, objectives: Sequence[nn.Module]) -> None:
         self._unfit = [type(each).__name__ for each in objectives if not getattr(each, "allows_missing_rewards", False)]
-        self._sees_rewards = not any(getattr(module, "hide_rl2s", False) for module in tstep_encoder.modules())
         self._met = False
 
     def check(self) -> None:
@@ -38,13 +36,6 @@ class MissingRewards:
                 f"{self._unfit[0]} needs rewards, but they are missing from the data. Name them with "
                 "OfflineDataset.columns, or use the default Agent.objective_type, which clones such steps. An "
                 "objective of your own may set `allows_missing_rewards = True`."
-            )
-
-    def warn_if_seen(self) -> None:
-        if self._sees_rewards:
-            logging.getLogger("ginrl").warning(
-                "The data has no rewards, but the timestep encoder may see the previous one: always 0 in the data, "
-                "and the real one in an environment. Hide it, as FFTstepEncoder.hide_rl2s = True does."
             )
 
     def mark(self, batch: Batch[np.ndarray]) -> Batch[np.ndarray]:

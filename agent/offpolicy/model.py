@@ -1,6 +1,5 @@
 """Builds the off-policy agent's parts from its settings, and connects them into one loss."""
 
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 
@@ -27,11 +26,6 @@ from .objectives.amago import AmagoObjective
 from .objectives.base import Objective, Terms
 from .policy import PolicyNetwork
 from .settings import AgentSettings
-
-UNDECLARED_KEYS = (
-    "The actor and the critics see the observation keys %s directly, also any that %s ignores. Set its attribute "
-    "`observation_keys` to the keys that they may see, or Agent.heads_see_observations = False."
-)
 
 
 @dataclass(eq=False)
@@ -89,9 +83,6 @@ class AgentModel(AgentSettings, nn.Module):
         keys = vector_keys(spaces, spaces.inputs if declared is None else declared)
         if not (self.heads_see_observations and keys):
             return None
-        encoder = type(self.tstep_encoder)
-        if declared is None and len(spaces.inputs) > 1 and not encoder.__module__.startswith("ginrl."):
-            logging.getLogger("ginrl").warning(UNDECLARED_KEYS, keys, encoder.__name__)
         remembers = getattr(self.traj_encoder, "remembers", True) and self.setup.sampling.max_steps > 1
         return VectorFeatures(spaces, keys, self.heads_see_changes and remembers, self.fourier_features)
 

@@ -17,6 +17,7 @@ from ...data.ranges import Fraction, NonNegative, Positive, PositiveInt
 from ...encoders.layers import Init, Linear, initialise
 from ...encoders.packing import to_device
 from ..distributions import FORBIDDEN, ExactDistribution
+from ..encoder_inputs import refuse_seen_rewards
 from ..learner import (
     COMPILE_FROM,
     VALIDATION_BATCHES,
@@ -326,6 +327,9 @@ class PPO(Learner):
         return Loss(nll + self.value_coeff * error, count)
 
     # The rest of the Learner interface.
+
+    def check_settings(self) -> None:
+        refuse_seen_rewards(self.trunk.tstep_encoder, self.setup)
 
     def rehearse(self, episode: Trajectory) -> Loss:
         self._set_training()

@@ -133,13 +133,13 @@ class _Trial:
             fixed = [each for each in members_of(experiment.data) if isinstance(each, FixedDataset)]
             episodes = {digests.of_episodes([t])[:16] for each in fixed for t in trajectories_in(each._blocks())}
             self.findings.each_episode = sorted(episodes.union(self.findings.each_episode or ()))
-        if self.checks_settings:
-            learner.check_settings()
         only_fresh = learner.on_policy and experiment.collects and not experiment.script
         self.samples_data |= experiment.learns and not only_fresh
         with naming_other_spaces(name, self._trained_on, spaces, self._as_they_fit or not self._initialise):
             self._load_incoming_weights(name, learner)
         rehearse(learner, experiment, spaces, self._context.runtime)
+        if self.checks_settings:
+            learner.check_settings()
         if experiment.learns:
             try_batch(learner, experiment, spaces, self._context.runtime, at_full_length=self._step_environments)
         if self._step_environments and experiment.env_mode != "robot":

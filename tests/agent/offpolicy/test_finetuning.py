@@ -276,14 +276,25 @@ def test_plain_cloning_trains_the_encoders(make_agent):
     assert any(name.startswith("traj_encoder") for name in gradients(agent, pack(DISCRETE, episodes(DISCRETE))))
 
 
-def test_a_user_s_encoder_that_may_hide_a_key_is_warned_of(make_agent, caplog):
+def test_a_key_that_a_user_s_encoder_passes_over_reaches_the_heads_only_if_it_says_so(make_agent):
     class Own(torch.nn.Module):
         d_output = 2
 
         def __init__(self, spaces):
             super().__init__()
 
+        def forward(self, observations, rl2):
+            return observations["seen"]
+
+    class Whole(Own):
+        def forward(self, observations, rl2):
+            return sum(observations.values())
+
+    class Declared(Own):
+        observation_keys = ("seen", "secret")
+
     agent = make_agent(Spaces(gs.Dict(seen=BOX, secret=BOX), gs.Discrete(2)), **SEEING)
-    assert "directly" not in caplog.text
-    type(agent)(replace(agent.setup, tstep_encoder_type=Own), **SEEING)
-    assert "['secret', 'seen'] directly, also any that Own ignores" in caplog.text
+    for encoder in (Whole, Declared):
+        type(agent)(replace(agent.setup, tstep_encoder_type=encoder), **SEEING).check_settings()
+    with pytest.raises(UserError, match=r"Own ignores the observation keys \['secret'\]"):
+        type(agent)(replace(agent.setup, tstep_encoder_type=Own), **SEEING).check_settings()

@@ -42,7 +42,8 @@ def test_an_objective_that_needs_rewards_says_so_before_and_during_training(make
             start()
 
 
-@pytest.mark.parametrize("hide", [False, True])
-def test_an_encoder_that_sees_the_reward_gets_a_warning(make_agent, caplog, hide):
-    make_agent(DISCRETE, demonstrations(0), hide=hide).rehearse(episodes(DISCRETE)[0])
-    assert ("hide_rl2s" in caplog.text) != hide
+def test_an_encoder_that_reads_the_reward_is_refused(make_agent):
+    make_agent(DISCRETE, demonstrations(0), hide=True).check_settings()
+    make_agent(DISCRETE, episodes(DISCRETE), hide=False).check_settings()
+    with pytest.raises(UserError, match="FFTstepEncoder reads the previous one.*hide_rl2s"):
+        make_agent(DISCRETE, demonstrations(0), hide=False).check_settings()
