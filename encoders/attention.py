@@ -102,7 +102,8 @@ class FlashAttention(VanillaAttention):
         )[:, 0]
 
     def _backend_for(self, x: Tensor) -> str:
-        return choose_backend(self.backend, x.device, x.dtype, x.shape[-1], self.dropout > 0)
+        width = int(x.shape[-1])  # a tensor while a step is traced, which no cache would know again
+        return choose_backend(self.backend, x.device, x.dtype, width, self.dropout > 0)
 
     def _attend(self, q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None) -> Tensor:
         if visible is None and 0 <= self.reach < q.shape[2] - 1:

@@ -15,6 +15,7 @@ log = logging.getLogger("ginrl")
 BAR_SECONDS = 0.5  # between two drawings
 LINE_SECONDS = 30.0
 SLOW_IN_A_ROW = 5  # updates or epochs, before their pace is warned of; fewer may be those that compile
+COMPILE_SECONDS = 10.0  # one of the first few updates that take longer counts for no pace
 VERY_LONG = 12 * 3600.0
 TAKES_LONG = (
     "At this pace the phase '%s' takes %s more. For less, lower Experiment.epochs or Experiment.env_steps, or start "
@@ -56,15 +57,20 @@ class ProgressDisplay:
         """Starts the clock, with that many of the phase's epochs done before."""
         self.total = total
         self._start = self._older = self._newer = Mark(time.monotonic(), epochs)
-        self._shown_at = self._start.time
+        self._shown_at = self._called_at = self._start.time
+        self._long_updates = 0
         # The latest of each kind, and how many in a row have been slow.
         self._streaks: dict[str, tuple[Mark, int]] = dict.fromkeys(("epoch", "update"), (self._start, 0))
 
     def show(self, epochs: float) -> None:
         """Takes the epochs that are done, with the share of the current one. It may be called after every update."""
         now, total = Mark(time.monotonic(), epochs), self.total
-        if self._newer is self._start and epochs < self._start.epochs + 1:  # an epoch's first update follows its play
+        is_long = epochs % 1 > 0 and now.time - self._called_at > COMPILE_SECONDS
+        self._called_at, self._long_updates = now.time, self._long_updates + is_long
+        is_first = self._newer is self._start and epochs < self._start.epochs + 1  # it follows the epoch's play
+        if is_first or (is_long and self._long_updates < SLOW_IN_A_ROW):
             self._older = self._newer = now
+            self._shown_at = now.time
         # The pace is that of the run's later half or more, so that a warm-up or a compilation is soon forgotten.
         if now.time - self._start.time > 2 * (self._newer.time - self._start.time):
             self._older, self._newer = self._newer, now
@@ -73,8 +79,7 @@ class ProgressDisplay:
             return
         left = (total - epochs) * (now.time - self._older.time) / (epochs - self._older.epochs)
         self._warn_if_slow(now)
-        may_be_compiling = epochs % 1 and 0 < self._streaks["update"][1] < SLOW_IN_A_ROW
-        if may_be_compiling or not (is_due or epochs in (self._start.epochs + 1, total)):
+        if not (is_due or epochs in (self._start.epochs + 1, total)):
             return
 
         self._shown_at = now.time

@@ -45,7 +45,7 @@ def test_a_very_long_phase_says_so_once(pace):
 
 def test_updates_that_compile_are_not_taken_for_the_pace(pace):
     lines = pace([60] * 3 + [0.01] * 400, total=125, updates=200)
-    assert lines and not any("At this pace" in line or "days left" in line for line in lines)
+    assert lines == ["tune: 1%, epoch 1/125, return 12.5, success 25%, 4 min left"]
 
 
 @pytest.mark.parametrize("stream", [{"isatty": lambda self: True}, {"__module__": "ipykernel.iostream"}])
