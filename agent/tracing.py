@@ -15,12 +15,11 @@ import torch
 from torch import Tensor, nn
 
 from ..data import Timesteps
+from ..encoders.layers import PACK_FROM
 from ..encoders.packing import to_device
 
 TRACE_AFTER = 100  # calls of one kind, by when the time lost without a trace is about that of making one
-MOST_WEIGHTS = (
-    500_000  # a larger network spends its time in matmuls, and gains more from weights that are prepared once
-)
+MOST_WEIGHTS = 500_000  # a larger network spends its time in matmuls, and gains more from packed weights
 
 Step = Callable[..., dict[str, Tensor]]  # takes the slots (S,), their Timesteps, and flags
 
@@ -39,7 +38,8 @@ class TracedStep:
         self._network = nn.ModuleList(networks)
         self._to_device = partial(to_device, device=device)
         is_ours = all(type(each).__module__.startswith(("ginrl.", "torch.nn.")) for each in self._network.modules())
-        is_small = sum(each.numel() for each in self._network.parameters()) <= MOST_WEIGHTS
+        sizes = [each.numel() for each in self._network.parameters()]
+        is_small = sum(sizes) <= MOST_WEIGHTS and max(sizes, default=0) < PACK_FROM  # a packed one rounds otherwise
         self._memory = memory if is_ours and is_small and device.type == "cpu" else None
         self._calls: Counter[Hashable] = Counter()
         self._traces: dict[Hashable, Callable[[list[Tensor]], dict[str, Tensor]]] = {}

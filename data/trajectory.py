@@ -66,9 +66,15 @@ class Trajectory:
             return (self.extras[COST][start:stop] * self.extras[COST_WEIGHT][start:stop]).astype(np.float32)
         return np.zeros_like(self.rewards[start:stop])
 
-    def corrections(self, codec: ActionCodec) -> list[Self]:
-        """Each stretch of steps that a person took, as a piece of its own."""
-        edges = np.flatnonzero(np.diff(self.extras.get(CORRECTED, []), prepend=0, append=0)).tolist()
+    def corrections(self, codec: ActionCodec, chunk_length: int = 1) -> list[Self]:
+        """Each stretch of steps that a person took, as a piece of its own.
+
+        It has the step before, and the rest of its last step's chunk, or a short one could not be learnt from.
+        """
+        if CORRECTED not in self.extras:
+            return []
+        kept = np.convolve(self.extras[CORRECTED], np.ones(chunk_length + 1))[1 : len(self) + 1] > 0
+        edges = np.flatnonzero(np.diff(kept.astype(int), prepend=0, append=0)).tolist()
         return [self._part(start, stop, codec) for start, stop in zip(edges[::2], edges[1::2], strict=True)]
 
     def _part(self, start: int, stop: int, codec: ActionCodec) -> Self:

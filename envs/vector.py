@@ -10,6 +10,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from ..data import Spaces, UserError
 from ..data.dataset import Split
 from ..data.readers.casting import Misfit, as_numbers
+from . import corrections
 from .adapter import EnvAdapter
 from .scenarios import Scenario
 from .task import Task
@@ -59,6 +60,8 @@ class VectorRunner:
 
     def step(self, actions: np.ndarray) -> VectorStep:
         observations, rewards, terminated, truncated, info = self._on_host(self.env.step(self._on_device(actions)))
+        if np.any(info.get(corrections.FLAG, corrections.ACTION in info)):
+            raise UserError("A person took over, but corrections need another env_mode than 'already_vectorized'.")
         rewards = self._column("The reward", rewards)
         terminated, truncated = self._flags("`terminated`", terminated), self._flags("`truncated`", truncated)
         ended = terminated | truncated

@@ -153,7 +153,7 @@ def configs() -> None:
 @click.option("--checkpoint", help="PHASE, [PHASE/]best, [PHASE/]last or [PHASE/]epoch-N. Default: the selected one.")
 @click.option("--video", type=PATH, help="Film the first episode, as .mp4 or .gif.")
 @click.option("--data", multiple=True, metavar="PATH", help="Estimate the return from these logs, and play nothing.")
-@click.option("--discount", type=click.FloatRange(0, 1), help="Of that estimate. Default: the run's.")
+@click.option("--discount", type=float, help="Of that estimate. Default: the run's.")
 @bindings_option
 @json_option
 def evaluate(

@@ -133,10 +133,13 @@ class Experiment(Settings):
         storage = Storage(spaces, buffer, scratch, self.dset_max_size, may_delete, compress, writes, hold_out, cache)
         if self.task is None:
             return storage
-        tasks = self.task.tasks if isinstance(self.task, MultiTask) else {None: self.task}
-        limits = {name: task.time_limit for name, task in tasks.items()}
         storage = replace(storage, bundles=self.env_mode == "already_vectorized", one_env=self.env_mode == "robot")
-        return replace(storage, tasks=self.task.task_names, make_env=self._make_env, time_limits=limits)
+        return replace(storage, tasks=self.task.task_names, make_env=self._make_env, time_limits=self.time_limits())
+
+    def time_limits(self) -> dict[str | None, int | None]:
+        """By the task's name, which is None if there is only one."""
+        tasks = self.task.tasks if isinstance(self.task, MultiTask) else {None: self.task}
+        return {name: task.time_limit for name, task in tasks.items() if task}
 
     def _make_env(self, name: str | None) -> Any:
         task = self.require_task("make")

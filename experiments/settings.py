@@ -217,6 +217,10 @@ class Settings:
     def _plays(self) -> bool:
         return bool(self.train_scenarios_per_epoch or self.train_timesteps_per_epoch)
 
+    def steps_outside_budget(self, steps_before: int) -> int:
+        """How many of the earlier phases' steps `env_steps` leaves out. On a robot it counts the whole run's."""
+        return 0 if self.env_mode == "robot" else steps_before
+
     def total_epochs(self, epochs_done: int, steps_done: int, ranks: int) -> int:
         """How many epochs the phase runs in all, given the epochs and environment steps that it has behind it.
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from ..errors import UserError
 from . import minari
 
+JOURNAL = "robot-episodes"  # the folder of a run with all that its robot has played
 UNFINISHED = "UNFINISHED.txt"  # lies in a folder until `ginrl collect` has filled it
 
 
@@ -35,6 +36,8 @@ def visible_files(folder: Path) -> list[Path]:
             continue
         seen.add(real)
         parent = Path(root)
+        if JOURNAL in folders and "buffer" in folders and _is_run(parent):  # which holds some of the same steps again
+            folders.remove("buffer")
         folders[:] = sorted((name for name in folders if name[0] != "." and not _is_run(parent / name)), key=_natural)
         files += [parent / name for name in sorted(names, key=_natural) if not name.startswith(".")]
     return [path for path in files if path.is_file()]

@@ -88,7 +88,7 @@ def compare(runs: Sequence[str | os.PathLike[str]], metrics: Sequence[str] = (),
     if unscored := next((run.path for run in results if "heldout" not in run.phase), None):
         raise UserError(
             f"The run {unscored} has no heldout score: it is unfinished, has put that score off, or had every "
-            f"checkpoint rejected. This finishes it, or says why not: ginrl train --dir {unscored} "
+            f"checkpoint rejected. This plays what it lacks, or says why not: ginrl train --dir {unscored} "
             "-b 'Experiment.score_heldout = True'"
         )
     names = _metrics(results, metrics)

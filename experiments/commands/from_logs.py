@@ -31,6 +31,8 @@ def evaluate(
     discount: float | None = None,
 ) -> dict[str, Any]:
     """Estimates the return of a run's checkpoint. Writes nothing into the run."""
+    if discount is not None and not 0 <= discount <= 1:
+        raise UserError(f"--discount must be from 0 to 1, not {discount}.")
     logs, facts = replayed(run, data, bindings, checkpoint, greedy)
     result = facts | estimate(logs, facts["discount"] if discount is None else discount)
     if not result["trusted"]:
@@ -50,7 +52,8 @@ def replayed(
         if spaces.text:
             raise UserError("A return cannot be estimated from logs of text. Leave out --data, to play the policy.")
         dataset = OfflineDataset(list(data), task=None)
-        dataset.open(Storage(spaces, Path(scratch), Path(scratch), writes=False))
+        limits = stored.experiment.time_limits()
+        dataset.open(Storage(spaces, Path(scratch), Path(scratch), writes=False, time_limits=limits))
         episodes = join_pieces(t for t in trajectories_in(dataset._blocks()) if t.has_rewards)
         episodes = [each for each in episodes if any(t.action_known is None or t.action_known.any() for t in each)]
         if len(episodes) < 2:
@@ -72,7 +75,7 @@ def estimate(logs: Replay, discount: float) -> dict[str, Any]:
     radius = float(t_radius(members)) * MEMBERS**0.5  # the members vary as the estimate would on other logs
     limit, first = time_limit(logs), np.flatnonzero(logs.time == 0)
     last = np.append(first[1:], len(logs.time)) - 2
-    whole = first[logs.terminated[last] | (logs.time[last] + 1 == limit)]
+    whole = first[logs.terminated[last] | logs.truncated[last]]
     unsupported = unsupported_share(logs)
     return {
         "discount": discount,

@@ -34,7 +34,7 @@ class RestartLimit:
         self._losses.update(failures.keys())
         env = max(failures, key=lambda env: (failures[env].fatal, not failures[env].bystander, self._counts[env]))
         cause = failures[env].cause
-        if failures[env].fatal:
+        if failures[env].fatal or not self._max_restarts:
             raise BadStep(env, cause)
         if self._counts[env] > self._max_restarts:
             raise BadStep(env, f"It failed after {self._max_restarts} restarts (Experiment.env_restarts).\n{cause}")

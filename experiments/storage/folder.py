@@ -10,6 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ...data import UserError
+from ...data.readers.paths import JOURNAL
 from ..runtime.files import read_json, to_json, write_atomically, writing
 from . import upgrade
 from .checkpoints import Checkpoint, Checkpoints, checkpoint_name, epoch_of
@@ -29,7 +30,7 @@ class RunFolder:
         self.metrics = self.path / "metrics.jsonl"
         self.log = self.path / "log.txt"
         self.buffer = self.path / "buffer"
-        self.journal = self.path / "robot-episodes"
+        self.journal = self.path / JOURNAL
         self.code = self.path / "code"
         self.scenarios = self.path / "scenarios"
         self.cache = self.path / ".cache"  # what only speeds up a resume, and may be deleted

@@ -13,12 +13,13 @@ import torch
 
 from ...data import Trajectory, UserError
 from ...data.dataset import Split
+from ...data.trajectory import CORRECTED
 from ...envs import Episode, Task
 from ..experiment import Experiment
 from ..metrics.logger import MetricsLogger, Progress
 from ..metrics.normalized import normalized_scores
 from ..rollout.evaluation import average, calibration, metrics_of
-from ..rollout.recording import Rollout
+from ..rollout.recording import ASSISTED, Rollout
 from ..rollout.versus_data import Stretch, fixed_stretches, versus_data
 from ..storage.dev_episodes import DevEpisodes
 from .collectors import PhaseCollectors, Scored
@@ -49,7 +50,7 @@ class Phase:
         self.settings = experiment
         self.context = context
         self.runtime = context.runtime
-        self._steps_before = steps_before
+        self._steps_before = experiment.steps_outside_budget(steps_before)
         self.called_off = False  # by the user's callback
 
         self.task = experiment.task
@@ -168,7 +169,8 @@ class Phase:
         if settings.script is not None:  # demonstrations are fixed data, and not the learner's own experience
             self.dataset.add(trajectories, protected=True)
             trajectories = []
-        if corrections := [piece for each in trajectories for piece in each.corrections(self.spaces.actions)]:
+        chunk = getattr(self.learner, "chunk_length", 1)
+        if corrections := [piece for each in trajectories for piece in each.corrections(self.spaces.actions, chunk)]:
             if self.learner.on_policy:
                 raise UserError("A person took over, but an on-policy learner needs its own actions.")
             self.dataset.add(corrections, protected=True)  # they are demonstrations too
@@ -186,6 +188,8 @@ class Phase:
         progress.episodes += len(episodes)
         progress.total_return += sum(episode.total_reward for episode in episodes)
         played = [metrics_of(task, episode) for episode in episodes]
+        if any(CORRECTED in each for each in (*progress.recent, *played)):  # from then on, no help is reported as 0
+            played = [{ASSISTED: 0.0, CORRECTED: 0.0} | each for each in played]
         recent = [*progress.recent, *played][-max(window, len(played)) :]
         progress.recent = recent[-window:]
         return {"train": average(played), "recent": average(recent)}

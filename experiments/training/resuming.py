@@ -57,7 +57,7 @@ def check_resumable(folder: RunFolder, config: Config, run: Run, bound: Sequence
         )
     check_code(folder, run, findings.code)
     if added:
-        log.info("The data has %d new episodes. They are learnt from for as long as the budget lasts.", added)
+        log.info("The data has %d new episodes. If the budget is spent, raise Experiment.env_steps.", added)
 
 
 def _added_episodes(record: dict[str, Any], findings: Findings) -> int:
@@ -103,7 +103,7 @@ def check_lengths(phases: Sequence[str], folder: RunFolder, ranks: int) -> None:
             raise UserError(f"The phase '{name}' of {folder.path} has lost its checkpoints. Give another --dir.")
 
         experiment = experiment_of(name)
-        wanted = experiment.total_epochs(done, steps - steps_before, ranks)
+        wanted = experiment.total_epochs(done, steps - experiment.steps_outside_budget(steps_before), ranks)
         steps_before = steps
         if wanted < done:
             raise UserError(
@@ -134,7 +134,8 @@ def finished_phases(phases: Sequence[str], folder: RunFolder, ranks: int) -> dic
         progress = {"epoch": ended["epochs"], "env_steps": ended["env_steps"], "stopped": ended.get("stopped", {})}
     steps_before = summaries.get(begun[-2], {}).get("env_steps", 0) if len(begun) > 1 else 0
     experiment = experiment_of(begun[-1])
-    wanted = experiment.total_epochs(progress["epoch"], progress["env_steps"] - steps_before, ranks)
+    spent = progress["env_steps"] - experiment.steps_outside_budget(steps_before)
+    wanted = experiment.total_epochs(progress["epoch"], spent, ranks)
     if progress["epoch"] != wanted and not experiment.criteria.met(progress["stopped"]):
         summaries.pop(begun[-1], None)
     return summaries

@@ -56,6 +56,14 @@ def test_a_trace_acts_as_the_eager_step_does_and_follows_the_weights(make_agent,
     np.testing.assert_array_equal(traced, eager)
 
 
+def test_a_weight_that_acting_packs_rules_out_a_trace(make_agent, monkeypatch):
+    monkeypatch.setattr(tracing, "TRACE_AFTER", 2)
+    spaces = Spaces(Box(-9, 9, (2,)), BOX)
+    policy = make_agent(spaces, bindings=["Actor.d_hidden = 364"]).policy(False, 3)
+    play(policy, spaces, greedy=True)
+    assert not policy._traced_step._traces
+
+
 @pytest.mark.parametrize("action_space", [BOX, Discrete(3)])
 def test_ppo_draws_the_same_actions_with_a_trace(monkeypatch, action_space):
     from ginrl.agent.learner import Setup

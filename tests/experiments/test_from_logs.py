@@ -80,6 +80,15 @@ def test_a_policy_gets_the_credit_for_what_it_remembers(chunk, few_rounds):
     assert found["data_return"] == pytest.approx(0, abs=0.06) and found["trusted"]
 
 
+def test_the_data_s_return_counts_the_episodes_that_were_cut_short(few_rounds):
+    def episode(steps, succeeds):
+        rewards = np.eye(steps)[-1] * succeeds
+        return Trajectory.from_arrays(np.ones((steps + 1, 1), np.float32), np.zeros((steps, 1)), rewards, succeeds)
+
+    episodes = [episode(6, True), episode(5, True), episode(2, False), episode(3, False)]
+    assert estimate(replay(Recalls, join_pieces(episodes), CUED, 1, True), 1.0)["data_return"] == 0.5
+
+
 def test_actions_that_the_logs_lack_are_unsupported():
     episodes = join_pieces(cued_episodes(50, spread=0.2))
     assert unsupported_share(replay(Recalls, episodes, CUED, 1, True)) == 1
@@ -112,6 +121,7 @@ def test_a_later_checkpoint_is_selected_unless_it_has_overfitted(loss, errors, w
 def test_what_cannot_be_estimated_is_refused(toy_run, toy_data, ginrl):
     assert "--env has no effect with --data" in ginrl("evaluate", toy_run, "--data", "x", "--env", "y", status=2).err
     assert "without --data" in ginrl("evaluate", toy_run, "--discount", 0.9, status=2).err
+    assert "0 to 1" in ginrl("evaluate", toy_run, "--data", toy_data, "--discount", "nan", status=2).err
     assert "at least two" in ginrl("evaluate", toy_run, "--data", next(toy_data.iterdir()), status=2).err
 
 

@@ -1,5 +1,6 @@
 """env_mode = 'robot', and corrections. An epoch is 10 steps, and an episode 7."""
 
+import json
 import signal
 import subprocess
 import sys
@@ -43,10 +44,10 @@ def test_it_is_opened_once_and_every_step_counts_also_those_that_score(tmp_path)
     result = train(TINY, bindings, tmp_path / "run")["phases"]
     happened = events(tmp_path)
     assert happened == ["open", *["step"] * result["finetune"]["env_steps"], "close"]
-    # The third dev episode of fine-tuning passes the budget, and a heldout one follows.
-    assert [phase["env_steps"] for phase in result.values()] == [21, 21 + 63 + 7]
+    # The last dev episode and the heldout one follow the budget, which covers both phases.
+    assert [phase["env_steps"] for phase in result.values()] == [21, 60 + 7 + 7]
     scored = stored(tmp_path / "run/robot-episodes/scored")
-    assert result["finetune"]["data"]["buffer_steps"] == 91 - 7 * len(scored) and len(scored) == 7
+    assert result["finetune"]["data"]["buffer_steps"] == 74 - 7 * len(scored) and len(scored) == 7
 
 
 def test_a_killed_learner_leaves_it_closed_and_loses_no_step_and_the_data_may_grow(tmp_path):
@@ -104,13 +105,29 @@ def test_a_correction_is_stored_marked_kept_as_a_demonstration_and_not_scored_as
     own, helped = stored(tmp_path / "run/buffer/fifo")
     assert not own.extras and helped.extras["corrected"].tolist() == [0, 0, 1, 1, 0, 0, 0]
     (piece,) = stored(tmp_path / "run/buffer/protected")
-    assert piece.actions.tolist() == helped.actions[2:4].tolist() == [[0.5, 1.0]] * 2
-    assert piece.observations["observation"].ravel().tolist() == [2, 3, 4] and not piece.terminated
-    assert piece.first_step == 2 and piece.first_rl2.tolist() == pytest.approx([0, *helped.actions[1]])
+    assert piece.actions[1:].tolist() == helped.actions[2:4].tolist() == [[0.5, 1.0]] * 2
+    assert piece.observations["observation"].ravel().tolist() == [1, 2, 3, 4] and not piece.terminated
+    assert piece.first_step == 1 and piece.first_rl2.tolist() == pytest.approx([0, *helped.actions[0]])
     metrics = [column(tmp_path / "run", f"train/mean_{name}") for name in ("success", "assisted", "corrected")]
     assert metrics == [[0.5], [0.5], [pytest.approx(2 / 14)]]
     with pytest.raises(UserError, match="on-policy learner needs its own actions"):
         train(TINY_PPO, bindings, tmp_path / "ppo")
+
+
+def test_a_nudge_is_kept_with_the_whole_chunk_that_it_begins():
+    episode = Trajectory.from_arrays(np.arange(21.0)[:, None], np.zeros((20, 2)), np.zeros(20), True)
+    episode.extras["corrected"] = np.isin(np.arange(20), [0, 8, 11, 19]).astype(np.float32)
+    pieces = episode.corrections(Spaces(Box(0, 20, (1,)), Box(-1, 1, (2,))).actions, chunk_length=5)
+    assert [(each.first_step, len(each), each.terminated) for each in pieces] == [(0, 5, 0), (7, 9, 0), (18, 2, 1)]
+
+
+def test_once_help_has_ended_its_share_is_0_and_the_run_serves_as_data_and_in_a_report(tmp_path, ginrl):
+    bindings = [*ROBOT, *UNSCORED, *device(tmp_path), "Device.corrected = True", "Experiment.env_steps = 42"]
+    train(TINY, [*bindings, "Experiment.recent_episodes = 1"], tmp_path / "run")
+    assert 0 in column(tmp_path / "run", "recent/mean_corrected")
+    assert json.loads(ginrl("data", "info", tmp_path / "run", "--json").out)["steps"] == 42
+    ginrl("report", tmp_path / "run", "--out", tmp_path / "page.html")
+    assert "recent/mean_return" in (tmp_path / "page.html").read_text()
 
 
 @pytest.mark.parametrize(

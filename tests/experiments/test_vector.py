@@ -121,6 +121,16 @@ def test_a_vector_that_restarts_at_once_must_say_so(final):
         play(lambda num_envs: Simulator(num_envs, final, None))
 
 
+def test_a_correction_in_a_vector_is_refused():
+    class Helped(Simulator):
+        def step(self, actions):
+            *outcome, info = super().step(actions)
+            return *outcome, info | {"is_intervention": outcome[2]}
+
+    with pytest.raises(UserError, match="A person took over"):
+        play(Helped)
+
+
 def test_gymnasiums_own_vector_stores_no_step_across_a_restart():
     experiment = Experiment(task=GymTask("CartPole-v1"), env_mode=VECTORIZED, parallel_actors=3)
     spaces = experiment.find_spaces()

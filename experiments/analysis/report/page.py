@@ -64,8 +64,12 @@ def _facts(run: Result) -> dict[str, str]:
 
 
 def _metrics(runs: Sequence[Result], logged: Sequence[str], wanted: Sequence[str]) -> list[str]:
-    """The dev metrics to draw: those that are wanted, or else the task's headline and the return."""
-    known = [name.removeprefix("dev/") for name in logged if name.startswith("dev/")]
+    """The dev metrics to draw: those that are wanted, or else the task's headline and the return.
+
+    On a robot, those of the recent training episodes stand in.
+    """
+    group = "dev/" if any(name.startswith("dev/") for name in logged) else "recent/"
+    known = [name.removeprefix(group) for name in logged if name.startswith(group)]
     if not known:
         raise UserError(f"The run {runs[0].path} has logged no dev score yet, so there is nothing to draw.")
     if unknown := [name for name in wanted if name not in known]:
@@ -93,7 +97,8 @@ def _scores(arm: Arm, metric: str, normalized: bool) -> Iterator[list[str]]:
 
 def _curves(drawn: Sequence[plots.ArmCurves], phases: Sequence[str], metrics: Sequence[str]) -> Iterator[Plot]:
     """The dev metrics, and then the panels of the table that these runs have logged."""
-    dev = [Panel("Score", f"dev/{metric}", (f"dev/{metric}",), "") for metric in metrics]
+    group = "dev" if any(_phases_with(f"dev/{metric}", drawn, phases) for metric in metrics) else "recent"
+    dev = [Panel("Score", f"{group}/{metric}", (f"{group}/{metric}",), "") for metric in metrics]
     for panel in [*dev, *(panel for panel in PANELS if panel.section != "Time")]:
         names = [name for name in panel.metrics if _phases_with(name, drawn, phases)]
         runs = [run for arm in drawn for run in arm.seeds]
