@@ -12,7 +12,7 @@ from ..data.dataset import Split
 from ..data.ranges import PositiveInt
 from .factory_task import FactoryTask
 from .lookup import find_environment
-from .teams import TeamEnv, refuse_turn_based
+from .teams import is_team, refuse_turn_based
 from .wrappers import ForgetStickyAction, Scripted
 
 
@@ -76,7 +76,7 @@ class GymTask(FactoryTask):
             env = self._factory()(**kwargs)
             if not isinstance(env, gym.Env):
                 refuse_turn_based(env, self.name)
-                hint = " For PettingZoo, bind Experiment.task = @PettingZooTask()." if isinstance(env, TeamEnv) else ""
+                hint = " For PettingZoo, bind Experiment.task = @PettingZooTask()." if is_team(env) else ""
                 raise UserError(f"{self.name} made a {type(env).__name__}, which is not a gymnasium.Env.{hint}")
             if self.max_episode_steps:
                 env = gym.wrappers.TimeLimit(env, self.max_episode_steps)

@@ -13,7 +13,7 @@ from ..data.dataset import Split
 from .adapter import EnvAdapter
 from .layers import time_limit_of
 from .scenarios import SEEDS, Episode, FixedScenarios, Scenario, Scenarios, UniformScenarios
-from .teams import TeamEnv, shared_spaces
+from .teams import TeamEnv, is_team, shared_spaces
 
 
 class Task(ABC):
@@ -105,8 +105,9 @@ class Task(ABC):
     def _declared_spaces(self, env: gym.Env | gym.vector.VectorEnv | TeamEnv) -> Spaces:
         if isinstance(env, gym.vector.VectorEnv):
             return ObservationKeys().spaces(self.name, env.single_observation_space, env.single_action_space)
-        if isinstance(env, gym.Env) or not isinstance(env, TeamEnv):
-            return ObservationKeys().spaces(self.name, env.observation_space, env.action_space)
+        if isinstance(env, gym.Env) or not is_team(env):
+            single: Any = env
+            return ObservationKeys().spaces(self.name, single.observation_space, single.action_space)
         self.agents = [str(agent) for agent in env.possible_agents]
         return shared_spaces(env, self.name)
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeGuard
 
 import gymnasium as gym
 
@@ -17,7 +17,6 @@ TURN_BASED = (
 )
 
 
-@runtime_checkable
 class TeamEnv(Protocol):
     """An environment with several agents, which all have the same spaces.
 
@@ -37,6 +36,11 @@ class TeamEnv(Protocol):
     def step(self, actions: dict[Any, Any]) -> Any: ...
 
     def close(self) -> None: ...
+
+
+def is_team(env: object) -> TypeGuard[TeamEnv]:
+    """From Python 3.12 on, `isinstance` with a protocol misses what a wrapper passes on through `__getattr__`."""
+    return all(hasattr(env, name) for name in vars(TeamEnv) if not name.startswith("_"))
 
 
 def refuse_turn_based(env: TeamEnv, name: str) -> None:

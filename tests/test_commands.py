@@ -33,7 +33,8 @@ from ginrl.experiments.storage.study import StudyFolder
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-FOLLOWED = ("tutorial.md", "extending.md", "tutorial-sweep.md")  # by test_docs.py and test_tutorial_sweep.py
+# By test_docs.py, test_tutorial_sweep.py and test_from_logs.py.
+FOLLOWED = ("tutorial.md", "extending.md", "robot.md", "tutorial-sweep.md", "tutorial-logs.md")
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 PLACEHOLDERS = {"CONFIG": "quickstart", "RUN": "runs/pendulum", "$@": "quickstart", "${@/#/-b}": "-bPPO.clip=0.1"}
 

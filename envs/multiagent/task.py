@@ -10,7 +10,7 @@ from ...data.dataset import Split
 from ...data.errors import UserError, import_extra
 from ..factory_task import FactoryTask
 from ..lookup import import_source, split_name
-from ..teams import TURN_BASED, TeamEnv, refuse_turn_based
+from ..teams import TURN_BASED, TeamEnv, is_team, refuse_turn_based
 from .wrappers import ScriptedTeam
 
 
@@ -52,7 +52,7 @@ class PettingZooTask(FactoryTask):
 
     def _make(self, kwargs: dict[str, Any]) -> TeamEnv:
         env = self._factory()(**kwargs)
-        if not isinstance(env, TeamEnv):
+        if not is_team(env):
             raise UserError(f"{self.name} made a {type(env).__name__}, which is no PettingZoo parallel environment.")
         refuse_turn_based(env, self.name)  # before a wrapper can hide what it is
         for wrapper in self.wrappers:

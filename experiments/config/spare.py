@@ -7,14 +7,8 @@ from .statements import Binding, Definition, Place, Statement
 from .translations import is_amago_s
 from .values import Macro, leaves
 
-CHOOSE_PARTS = (
-    "_type",
-    "_func",
-    "fake_filter",
-    "dataset",
-    "datasets",
-    "transforms",
-)  # the ends of such settings' names
+# The ends of such settings' names.
+CHOOSE_PARTS = ("_type", "_func", "fake_filter", "dataset", "datasets", "transforms", "phases")
 IN_EVERY_RECORD = {"Run.init", "Run.init_partial", "Run.seed"}  # a run's config.gin binds them all, wherever it lies
 
 

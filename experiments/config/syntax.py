@@ -18,6 +18,8 @@ _TABLE_ROW = re.compile(r"""(?P<string>(?s:'{3}.*?'{3}|"{3}.*?"{3}))|^[ \t]*\|(?
 def parse(text: str, source: Path | str) -> list[Statement]:
     """The statements in the text. A syntax error becomes a UserError that shows the line and a likely fix."""
     text = _TABLE_ROW.sub(_without_bars, text) + "\n"
+    if "\0" in text:  # Python's tokenizer does not survive it
+        raise Place(source, text.count("\n", 0, text.index("\0")) + 1).error("it has a NUL byte. Save it as UTF-8.")
     parser = None
     try:
         parser = _Parser(text, source)
@@ -25,7 +27,8 @@ def parse(text: str, source: Path | str) -> list[Statement]:
     except SyntaxError as error:
         line, cause = error.lineno or 1, error.msg
     except tokenize.TokenError as error:
-        line, cause = error.args[1][0], error.args[0]
+        cause = error.args[0]
+        line = text.count("\n") + 1 if "EOF in multi-line statement" in cause else error.args[1][0]
     lines = text.split("\n")
     start = parser.open_value_line if parser else None
     # An unclosed bracket or string is noticed on a later line, which is not the one to show.

@@ -34,13 +34,13 @@ class _Guarded:
 
 
 class Background:
-    """Has one thread for collecting and one for scoring. Torch's kernels and waiting for workers release the GIL."""
+    """One thread. Torch's kernels and waiting for workers release the GIL."""
 
     def __init__(self) -> None:
         # Asking for the count makes a new thread adopt it.
-        self._threads = ThreadPoolExecutor(2, "ginrl-play", initializer=torch.get_num_threads)
+        self._thread = ThreadPoolExecutor(1, "ginrl-play", initializer=torch.get_num_threads)
         self._closing = threading.Event()
-        self._jobs: list[Future[Any]] = []
+        self._last: Future[Any] | None = None
 
     def play(self, job: Callable[[Policy], T], policy: Policy, meanwhile: bool) -> Future[T]:
         """Calls `job(policy)`: in a thread with `meanwhile`, and otherwise before it returns."""
@@ -54,11 +54,11 @@ class Background:
             with gin.config_scope(scope):
                 return job(_Guarded(policy, self._closing))
 
-        self._jobs = [*(each for each in self._jobs if not each.done()), self._threads.submit(scoped)]
-        return self._jobs[-1]
+        self._last = self._thread.submit(scoped)
+        return self._last
 
     def stop(self) -> None:
-        """Ends the jobs that are running."""
+        """Ends the job that is running."""
         self._closing.set()
-        wait(self._jobs, PATIENCE)
-        self._threads.shutdown(wait=False)
+        wait([self._last] if self._last else [], PATIENCE)
+        self._thread.shutdown(wait=False)

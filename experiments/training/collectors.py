@@ -46,7 +46,7 @@ class PhaseCollectors:
         self._progress = progress
         self._collectors: dict[Split, Any] = {}
         self._open_pools = ExitStack()
-        self._background = Background()
+        self._collecting, self._scoring = Background(), Background()
         self._epoch_rng = np.random.default_rng(0)
 
         caps = [each.memory_cap_gb for each in members_of(settings.data) if isinstance(each, ReplayBuffer)]
@@ -60,7 +60,8 @@ class PhaseCollectors:
         self._budget = MemoryBudget(context.folder.scratch, self._cap_gb) if may_overflow else None
 
     def close(self) -> None:
-        self._background.stop()
+        self._collecting.stop()
+        self._scoring.stop()
         self._open_pools.close()
 
     def start_collecting(
@@ -87,7 +88,7 @@ class PhaseCollectors:
                 rollout.trajectories += collector.flush()
             return rollout
 
-        return self._background.play(collect, policy, meanwhile)
+        return self._collecting.play(collect, policy, meanwhile)
 
     def gather(self, rollout: Rollout) -> Rollout:
         """The experience of all ranks."""
@@ -115,7 +116,7 @@ class PhaseCollectors:
             metrics, played = score_policy(policy, task, collector, runtime, split, episodes, greedy)
             return metrics, Rollout(episodes=played.episodes) if scripted else played
 
-        return self._background.play(score, self._policy(learner, scripted, split, seed=runtime.rank), meanwhile)
+        return self._scoring.play(score, self._policy(learner, scripted, split, seed=runtime.rank), meanwhile)
 
     def _may_use_thread(self, split: Split) -> bool:
         """Environments in this process share its random generators and graphics context, so they stay in the main

@@ -57,6 +57,7 @@ PROTOCOLS = {f"driving_{size}{arm}" for size in ("", "study_") for arm in ("base
 EXTRAS = {"goals": "gymnasium_robotics", "minigrid": "minigrid", "pixels": "minatar"}
 ENVS = {
     "manipulation": "Pendulum-v1",
+    "robot": "Pendulum-v1",
     "goals": "gymnasium_robotics:PointMaze_UMaze-v3",
     "pixels": "MinAtar/Breakout-v1",
 }
@@ -84,6 +85,7 @@ def test_every_shipped_config_passes_check(name, ginrl, tmp_path, monkeypatch, c
     quick = "Experiment.env_mode = 'sync'"
     if name.startswith("driving"):
         hold_metadrive()
+    if name.startswith(("driving", "robot")):
         quick = "Experiment.parallel_actors = 1"
     result = ginrl("check", name, *extra, *flags(quick))
     assert "Experiment.l2_coeff = " in result.out and "trained parameters" in result.err

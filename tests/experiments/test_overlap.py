@@ -6,9 +6,9 @@ import pytest
 from toy_runs import column, differing, epochs_kept, records, run, tensors
 
 from ginrl.agent import Agent
-from ginrl.agent.offpolicy.policy import NetworkPolicy
 from ginrl.experiments.experiment import experiment_of
 from ginrl.experiments.loading.request import ConfigRequest
+from ginrl.experiments.runtime.background import _Guarded
 
 LONG = ["Experiment.epochs = 9", "Experiment.val_interval = 3", "Experiment.ckpt_interval = 50"]
 LONG += ["Experiment.task = @Judged()", "Judged.scores = [0, 9, 1, 2]", "Experiment.env_workers = 1"]
@@ -16,16 +16,16 @@ LONG += ["Experiment.task = @Judged()", "Judged.scores = [0, 9, 1, 2]", "Experim
 
 def test_scoring_that_ends_epochs_later_leaves_the_files_of_a_run_that_waits(tmp_path, monkeypatch):
     in_turns = run(tmp_path / "sync", *LONG)
-    act, begin_epoch = NetworkPolicy.act, Agent.begin_epoch
+    act, begin_epoch = _Guarded.act, Agent.begin_epoch
     late, in_threads = threading.Event(), set()
 
     def held_up(policy, slots, steps, greedy):
-        if threading.current_thread() is not threading.main_thread():
-            in_threads.add(greedy)
-            assert not greedy or late.wait(60)
+        assert threading.current_thread() is not threading.main_thread()
+        in_threads.add(greedy)
+        assert not greedy or late.wait(60)
         return act(policy, slots, steps, greedy)
 
-    monkeypatch.setattr(NetworkPolicy, "act", held_up)
+    monkeypatch.setattr(_Guarded, "act", held_up)
     monkeypatch.setattr(Agent, "begin_epoch", lambda self, n, rng: (n == 5 and late.set(), begin_epoch(self, n, rng)))
     assert run(tmp_path / "async", *LONG, "Experiment.env_mode = 'async'") == in_turns
     assert in_threads == {False, True} and in_turns["train"]["checkpoint"].endswith("000003")

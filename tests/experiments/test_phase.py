@@ -3,10 +3,10 @@
 import json
 import math
 import shutil
+from importlib import metadata
 
 import numpy as np
 import pytest
-import torch
 from toy_runs import NO_ENVIRONMENT, PHASES, column, differing, epochs_kept, records, run, run_ppo, stored, tensors
 
 from ginrl.data import UserError
@@ -39,7 +39,7 @@ def test_the_run_s_records(toy_run):
     ]
     assert all({"phase", "epoch", "env_steps", "updates"} < record.keys() for record in records(toy_run))
     record = json.loads((toy_run / "run.json").read_text())
-    assert (record["format"], record["seed"], record["versions"]["torch"]) == (2, 0, torch.__version__)
+    assert (record["format"], record["seed"], record["versions"]["torch"]) == (2, 0, metadata.version("torch"))
 
 
 def test_a_phase_starts_from_the_selected_weights_with_the_buffer_and_a_new_optimiser(tmp_path):
