@@ -12,7 +12,7 @@ import numpy as np
 
 from .errors import UserError
 from .spaces import ILLEGAL, Spaces
-from .trajectory import COST, COST_WEIGHT, Trajectory
+from .trajectory import Trajectory, penalties_in
 
 Array = TypeVar("Array")  # numpy here; tensors once a learner has mapped it to its device
 
@@ -199,9 +199,7 @@ def pack(
         return values
 
     extras = {name: per_step(values) for name, values in _join_extras(reads, sizes).items()}
-    rewards = per_step(rl2[:, 0], rows + 1)
-    if COST in extras and COST_WEIGHT in extras:
-        rewards -= np.nan_to_num(extras[COST] * extras[COST_WEIGHT])
+    rewards = per_step(rl2[:, 0], rows + 1) - penalties_in(extras)
     known = per_step(known)
     ends = (remaining == 1) & (stops == headers.lengths)[step_window]
     return Batch.of(

@@ -1,5 +1,6 @@
 """The one type in which environments, datasets and learners exchange experience."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -13,6 +14,14 @@ from .readers.validation import REWARD_MISSING, validated
 COST = "cost"  # also its key in an environment's `info`
 COST_WEIGHT = "cost_weight"
 CORRECTED = "corrected"  # 1 where a person took over. A trajectory without such a step lacks it.
+TAKEOVER_PENALTY = "takeover_penalty"  # of the policy's last step before each stretch of those
+
+
+def penalties_in(extras: Mapping[str, np.ndarray]) -> np.ndarray | float:
+    """Cost times cost weight, and the penalties for takeovers. NaN marks the steps of a batch that lack one."""
+    parts = [extras[COST] * extras[COST_WEIGHT]] if COST in extras and COST_WEIGHT in extras else []
+    parts += [extras[TAKEOVER_PENALTY]] if TAKEOVER_PENALTY in extras else []
+    return sum((np.nan_to_num(part).astype(np.float32) for part in parts), 0.0)
 
 
 @dataclass(eq=False, slots=True)
@@ -61,10 +70,18 @@ class Trajectory:
         return REWARD_MISSING not in self.extras
 
     def penalties(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """Cost times cost weight for these steps, which learning subtracts from their rewards. Zeros without both."""
-        if COST in self.extras and COST_WEIGHT in self.extras:
-            return (self.extras[COST][start:stop] * self.extras[COST_WEIGHT][start:stop]).astype(np.float32)
-        return np.zeros_like(self.rewards[start:stop])
+        """What learning subtracts from these steps' rewards."""
+        return np.zeros_like(self.rewards[start:stop]) + penalties_in(
+            {k: v[start:stop] for k, v in self.extras.items()}
+        )
+
+    def with_takeover_penalty(self, penalty: float) -> Self:
+        """A person's rescue hides what the policy's mistake would have cost, so the takeover itself counts as that
+        cost (Luo et al., arXiv 2311.12996)."""
+        if CORRECTED not in self.extras:
+            return self
+        provoked = np.diff(self.extras[CORRECTED], append=0) > 0
+        return replace(self, extras=self.extras | {TAKEOVER_PENALTY: np.float32(penalty) * provoked})
 
     def corrections(self, codec: ActionCodec, chunk_length: int = 1) -> list[Self]:
         """Each stretch of steps that a person took, as a piece of its own.

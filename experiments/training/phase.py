@@ -169,17 +169,26 @@ class Phase:
         if settings.script is not None:  # demonstrations are fixed data, and not the learner's own experience
             self.dataset.add(trajectories, protected=True)
             trajectories = []
-        chunk = getattr(self.learner, "chunk_length", 1)
-        if corrections := [piece for each in trajectories for piece in each.corrections(self.spaces.actions, chunk)]:
-            if self.learner.on_policy:
-                raise UserError("A person took over, but an on-policy learner needs its own actions.")
-            self.dataset.add(corrections, protected=True)  # they are demonstrations too
+        if any(CORRECTED in each.extras for each in trajectories):
+            trajectories = self._take_corrections(trajectories)
 
         for episode in sorted(rollout.episodes, key=lambda episode: episode.scenario.seed):
             self.scenarios.observe(episode)
         self.scenarios.end_epoch()
         metrics = self._count_episodes(self.task, rollout.episodes)
         return trajectories, metrics | {"scenarios": self.scenarios.metrics()}
+
+    def _take_corrections(self, trajectories: list[Trajectory]) -> list[Trajectory]:
+        """Keeps what a person did as demonstrations. A takeover costs as much as a whole demonstration returns."""
+        if self.learner.on_policy:
+            raise UserError("A person took over, but an on-policy learner needs its own actions.")
+        known = self.dataset.metrics()
+        penalty = abs(known.get("offline_mean_return") or known.get("buffer_mean_return") or 1.0)
+        trajectories = [each.with_takeover_penalty(penalty) for each in trajectories]
+        chunk = getattr(self.learner, "chunk_length", 1)
+        pieces = [piece for each in trajectories for piece in each.corrections(self.spaces.actions, chunk)]
+        self.dataset.add(pieces, protected=True)
+        return trajectories
 
     def _count_episodes(self, task: Task, episodes: list[Episode]) -> MetricGroups:
         """Adds training episodes to the counters. Returns their mean metrics, and those of the recent ones."""
