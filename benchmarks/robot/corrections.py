@@ -114,7 +114,7 @@ def steps_needed(env: Cube, folder: Path, seed: int, corrected: bool, most: floa
 @click.command()
 @click.argument("seeds", nargs=-1, type=int)
 @click.option("-b", "bindings", multiple=True, help="A gin binding for all runs.")
-@click.option("--most", default=6000, show_default=True, help="Steps after which corrections are given up.")
+@click.option("--most", default=9000, show_default=True, help="Steps after which corrections are given up.")
 @click.option("--out", type=click.Path(path_type=Path), default="runs/corrections", show_default=True)
 def corrections(seeds: tuple[int, ...], bindings: tuple[str, ...], most: int, out: Path) -> None:
     """Both arms start from one policy, which is pretrained on ten of the oracle's episodes. SEEDS default to 0, 1, 2.

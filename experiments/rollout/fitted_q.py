@@ -14,8 +14,8 @@ from ...agent.offpolicy.heads.critics import EnsembleLinear
 from .replaying import Replay
 
 MEMBERS = 4  # each weighs the episodes at random (a bootstrap), so that their spread gives an interval
-WIDTH = 64
-LEARNING_RATE = 3e-3
+WIDTH = 160
+LEARNING_RATE = 2e-3
 ROUNDS = (30, 300)  # the fewest and the most; between them, one for each step that the return looks ahead
 WINDOWS, WINDOW_STEPS = 400, 16  # whose targets a round computes, and then fits once
 BATCH_SIZE = 256
