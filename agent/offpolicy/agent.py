@@ -114,7 +114,6 @@ class Agent(AgentModel, Learner):
     def _update(self, batches: list[Batch[Tensor]], optim: Optim) -> Metrics:
         """One step of the optimiser on these micro-batches, and of everything that follows the weights."""
         if self._step is None:
-            self.objective.prepare(self.setup)
             planned = self.setup.epochs * self.setup.updates_per_epoch
             pays = planned >= COMPILE_FROM if self.compile is None else self.compile
             self._step = optim.update(self.mean_loss, self.averages.update, pays and self.batches.sampling.fixed_shape)

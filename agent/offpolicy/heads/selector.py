@@ -6,7 +6,6 @@ from torch import Generator, Tensor, nn
 
 from ...distributions import choose, drawn_by
 from ...popart import PopArtLayer
-from ..outcomes import Selecting
 from .actors import BaseActor
 from .choosing import Choice, Chooser
 from .critics import BaseCritics
@@ -20,7 +19,7 @@ GREEDY_PERIOD = 61  # steps, after which a greedy policy's noise repeats. It is 
 class Selector(Chooser):
     """A greedy policy proposes with noise that depends on the step's index alone, and takes each edit's mode.
 
-    Until a reward has been seen the critics know nothing, and the first proposal is taken, as without `selecting`.
+    Until a reward has been seen the critics know nothing, and the first proposal is taken.
     """
 
     def __init__(
@@ -29,7 +28,6 @@ class Selector(Chooser):
         editor: Editor | None,
         critics: BaseCritics,
         value_norm: PopArtLayer,
-        selecting: Selecting,
         width: int,
         proposals: int,
     ) -> None:
@@ -37,7 +35,6 @@ class Selector(Chooser):
         self.editor = editor
         self.critics = critics
         self.value_norm = value_norm
-        self.selecting = selecting
         self.proposals = proposals
         # numpy keeps this generator's stream fixed, so a stored policy acts alike under every version.
         noise = np.random.RandomState(0).standard_normal((GREEDY_PERIOD, proposals, width + 1))
@@ -87,12 +84,9 @@ class Selector(Chooser):
         edited = self.editor.apply_to(proposals, edits.mode() if greedy else edits.sample(generator))
         return torch.cat([proposals, edited], 1)
 
-    def _selects(self) -> Tensor:
-        return self.value_norm.has_seen_rewards & self.selecting.is_on
-
     def _best(self, values: Tensor) -> Tensor:
         """(C, M, K) -> the index (M,) of the best candidate."""
-        return values.amin(0).argmax(-1) * self._selects()
+        return values.amin(0).argmax(-1) * self.value_norm.has_seen_rewards
 
     def _best_of(self, probabilities: Tensor, critics: BaseCritics, prepared: Tensor, count: int) -> Tensor:
         """For a discrete choice, the chance (M, 1, A) that each action is the best of `count` draws from the clone.
@@ -104,4 +98,4 @@ class Selector(Chooser):
         no_better = ranked.cumsum(-1)
         best = (no_better**count - (no_better - ranked).clamp(min=0) ** count).clamp(min=0) * (ranked > 0)
         best = torch.zeros_like(best).scatter(-1, order, best)
-        return torch.where(self._selects(), best, probabilities)
+        return torch.where(self.value_norm.has_seen_rewards, best, probabilities)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from ....data import Batch
-from ...learner import Setup
 from ..heads.actors import BaseActor
 from ..heads.choosing import Chooser
 from ..heads.critics import BaseCritics
@@ -31,9 +30,6 @@ class Objective(nn.Module):
 
     def __init__(self, heads: Heads) -> None:
         super().__init__()
-
-    def prepare(self, setup: Setup) -> None:
-        """Called once before the first update, when the dataset is open and any incoming weights are loaded."""
 
     def forward(self, batch: Batch[Tensor], states: Tensor, heads: Heads) -> Terms:
         """Named terms, each (M,) or (M, G), from the states (N, D) of all the batch's rows.

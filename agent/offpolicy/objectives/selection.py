@@ -9,14 +9,12 @@ from torch import Tensor
 
 from ....data import Batch, UserError
 from ....data.ranges import NonNegative, PositiveInt
-from ...learner import Setup
 from ..heads.actors import BaseActor
 from ..heads.critics import BaseCritics
 from ..heads.editor import Editor
 from ..heads.heads import Heads
 from ..heads.selector import Selector
 from ..missing_rewards import split_missing
-from ..outcomes import Selecting, holds_only_successes
 from .base import CLONING, ENTROPY, FILTER, Objective, Terms
 from .entropy import EntropyBonus
 from .filters import standardized
@@ -49,11 +47,7 @@ class SelectionObjective(Objective):
         if self.online and radius and heads.actions.kind == "continuous":
             self.editor = Editor(heads.d_state, heads.actions.width, radius / heads.chunk_length**0.5)
             self.edit_entropy = EntropyBonus(heads.actions, 1, FIRST_ENTROPY_WEIGHT, TARGET_ENTROPY, 0.0)
-        self.selecting = Selecting()
-        self._selection = (heads.value_norm, self.selecting, heads.actions.width, proposals)
-
-    def prepare(self, setup: Setup) -> None:
-        self.selecting.is_on.fill_(self.online or not holds_only_successes(setup))
+        self._selection = (heads.value_norm, heads.actions.width, proposals)
 
     def chooser(self, actor: BaseActor, target_critics: BaseCritics) -> Selector:
         return Selector(actor, self.editor, target_critics, *self._selection)

@@ -65,22 +65,6 @@ def test_without_rewards_the_greedy_action_is_the_clone_s_mode(make_agent):
     assert decide(agent)[0, 0] == pytest.approx(0.5, abs=0.07)
 
 
-@pytest.mark.parametrize("fails, collects, selects", [(False, False, False), (True, False, True), (False, True, True)])
-def test_data_that_hold_only_successes_are_cloned_until_the_agent_collects(make_agent, fails, collects, selects):
-    """The larger the first action, the sooner the episode pays."""
-
-    def episode(action, pay):
-        steps = 2 if action > 0.5 else 4
-        return Trajectory.from_arrays(
-            np.arange(steps + 1.0)[:, None] * [1, action], [[action]] * steps, np.eye(steps)[-1] * pay, True
-        )
-
-    data = [episode(action, 1 - fails * (action < 0.2)) for action in np.linspace(0, 1, 40)]
-    agent = make_agent(CONTINUOUS, data, **SELECTION | {"gamma": 0.7, "setup": {"collects": collects}})
-    agent.run(200)
-    assert (decide(agent)[0, 0] > 0.62) == selects
-
-
 def test_an_edit_is_bounded_by_the_clone_s_error_and_leads_uphill(make_agent):
     data = [replace(t, actions=0.1 * t.actions) for t in episodes(CONTINUOUS, lambda a: a[:, 0], truncated=True)]
     agent = make_agent(CONTINUOUS, data, **SELECTION)
