@@ -15,7 +15,7 @@ from toy_robot import events
 from toy_runs import TINY, TINY_PPO, column, flags, records, stored
 
 from ginrl.agent import Decision
-from ginrl.data import Spaces, Trajectory, UserError, save_trajectory
+from ginrl.data import Batch, Spaces, Trajectory, UserError, Window, save_trajectory
 from ginrl.envs import GymTask
 from ginrl.envs.corrections import correction_in
 from ginrl.envs.pool import SyncPool
@@ -112,6 +112,17 @@ def test_a_correction_is_stored_marked_kept_as_a_demonstration_and_not_scored_as
     assert metrics == [[0.5], [0.5], [pytest.approx(2 / 14)]]
     with pytest.raises(UserError, match="on-policy learner needs its own actions"):
         train(TINY_PPO, bindings, tmp_path / "ppo")
+
+
+def test_a_takeover_costs_a_demonstration_s_return_in_learning_and_stored_rewards_stay_raw(tmp_path):
+    bindings = [*device(tmp_path), "Device.corrected = True", "Experiment.parallel_actors = 1", "Experiment.epochs = 1"]
+    bindings += ["Experiment.train_timesteps_per_epoch = 14", "Device.has_port = False", demonstrate(tmp_path, 0)]
+    train(TINY, bindings, tmp_path / "run")
+    own, helped = stored(tmp_path / "run/buffer/fifo")
+    spaces = Spaces(Box(-99, 99, (1,)), Box(-1, 1, (2,)))
+    batch = Batch.pack([Window(own, 0, 7), Window(helped, 0, 7)], spaces)
+    assert own.rewards.tolist() == helped.rewards.tolist() == [0] * 6 + [1]
+    assert batch.rewards.tolist() == [0] * 6 + [1] + [0, -3, 0, 0, 0, 0, 1]
 
 
 def test_a_nudge_is_kept_with_the_whole_chunk_that_it_begins():
