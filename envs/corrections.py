@@ -17,4 +17,5 @@ def correction_in(info: dict[str, Any]) -> Any:
     action = next((info[key] for key in (ACTION, *FLAGGED_ACTIONS) if info.get(key) is not None), None)
     if action is None and FLAG in info:
         raise UserError(f"info['{FLAG}'] is true, so info['{FLAGGED_ACTIONS[0]}'] must hold the action that was taken.")
-    return action.cpu().numpy() if hasattr(action, "cpu") else action
+    on_host = getattr(action, "cpu", None)  # of a tensor
+    return on_host().numpy() if on_host else action

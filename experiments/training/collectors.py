@@ -21,6 +21,7 @@ from ..loading.opponents import load_opponent
 from ..metrics.logger import Progress
 from ..rollout.evaluation import score_policy
 from ..rollout.recording import Rollout
+from ..rollout.robot import RobotCollector
 from ..runtime.background import Background
 from .context import RunContext
 
@@ -134,7 +135,8 @@ class PhaseCollectors:
             collector = self._collectors[split] = self._open_pools.enter_context(opening)
             # No two episodes of a run get the same number, over all ranks, phases and resumes.
             rank, ranks = self._runtime.rank, self._runtime.ranks
-            collector.numbers = itertools.count(self._progress.env_steps * ranks + rank, ranks)
+            if not isinstance(collector, RobotCollector):  # its process numbers them
+                collector.numbers = itertools.count(self._progress.env_steps * ranks + rank, ranks)
         return self._collectors[split]
 
     def _piece_length(self) -> float:

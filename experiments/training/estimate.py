@@ -21,6 +21,7 @@ from ...data.storage.disk_overflow import GB
 from ...envs.scenarios import GroupedScenarios
 from ..experiment import Experiment
 from ..loading.opponents import load_opponent
+from ..rollout.robot import RobotCollector
 from ..run_settings import Run
 from ..runtime.memory import capacity
 from .context import RunContext
@@ -139,6 +140,7 @@ def _play(settings: Experiment, spaces: Spaces, learner: Learner, context: RunCo
     opened = perf_counter()
     script, whole = settings.task_script, lambda: math.inf
     with settings.collector("train", spaces, context.bindings, script, whole, True, load_opponent) as collector:
+        assert not isinstance(collector, RobotCollector)  # no trial moves a robot
         first = collector.run(acting, scenarios, steps=1)
         policy, parts, started = Timed(acting), [], perf_counter()
         at_a_time, most = (None, 1) if settings.group_size > 1 else (1, settings.train_timesteps_per_epoch or 1000)

@@ -18,6 +18,7 @@ from ..config import Config
 from ..experiment import Experiment
 from ..loading.opponents import load_opponent
 from ..metrics.normalized import References
+from ..rollout.robot import RobotCollector
 from ..run_settings import Run
 from ..storage import digests, upgrade
 from ..storage.folder import RunFolder
@@ -199,4 +200,5 @@ class _Trial:
         if scenarios := experiment.make_scenarios():
             bindings, script = self._context.bindings, experiment.task_script
             with experiment.collector("train", spaces, bindings, script, load_opponent=load_opponent) as collector:
+                assert not isinstance(collector, RobotCollector)  # no trial moves a robot
                 collector.run(RandomPolicy(spaces, 0), scenarios, steps=2)
