@@ -1,7 +1,7 @@
 """The seams between an Experiment and what learns: Learner, Policy and Optim."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -101,7 +101,7 @@ class Setup:
     group_size: int = 1  # whole episodes of each scenario in an epoch
     seed: int = 0  # the run's, for chance that all ranks must share
     device: torch.device = torch.device("cpu")
-    autocast: Callable[[], AbstractContextManager[Any]] = lambda: torch.autocast("cpu", enabled=False)
+    autocast: Callable[[], AbstractContextManager[Any]] = nullcontext
     tasks: Sequence[str] | None = ()  # their names, in a run with several; None in a run without an environment
 
 

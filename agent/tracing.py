@@ -36,7 +36,7 @@ class TracedStep:
     ) -> None:
         self._step = step
         self._network = nn.ModuleList(networks)
-        self._to_device = partial(to_device, device=device)
+        self._to_device = torch.from_numpy if device.type == "cpu" else partial(to_device, device=device)
         is_ours = all(type(each).__module__.startswith(("ginrl.", "torch.nn.")) for each in self._network.modules())
         sizes = [each.numel() for each in self._network.parameters()]
         is_small = sum(sizes) <= MOST_WEIGHTS and max(sizes, default=0) < PACK_FROM  # a packed one rounds otherwise
@@ -59,7 +59,7 @@ class TracedStep:
                     outputs = self._traces[kind](given)
             else:
                 outputs = self._trace(kind, given, self._memory(), partial(self._step, index, inputs, *flags))
-        return {name: output.cpu().numpy() for name, output in outputs.items()}
+        return {name: output.numpy(force=True) for name, output in outputs.items()}
 
     def _trace(
         self, kind: Hashable, given: list[Tensor], memory: list[Tensor], step: Callable[[], dict[str, Tensor]]

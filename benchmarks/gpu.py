@@ -54,14 +54,16 @@ def gpu(repeats: int = REPEATS, size: Size = BATCH, matmul_scale: int = 8) -> Ro
             DistributedRuntime(),
             DistributedRuntime("bf16"),
         )
-        works = {"float32": updating(make_agent(DISCRETE, size, data, exact, VanillaAttention), exact)}
+        works = {"float32": updating(make_agent(DISCRETE, size, data, exact, VanillaAttention, compile=False), exact)}
         with FlopCounterMode(display=False) as counter:
             gflop_per_step = 1e-9 / works["float32"]() * counter.get_total_flops()
         for backend in ("flash_attn", "torch_varlen", "sdpa"):
             if not unsupported_reason(backend, half.device, torch.bfloat16, size.d_model // size.heads, False):
                 attention = partial(FlashAttention, backend=backend)
-                works[backend] = updating(make_agent(DISCRETE, size, data, half, attention), half)
+                works[backend] = updating(make_agent(DISCRETE, size, data, half, attention, compile=False), half)
         works["sdpa with cuDNN"] = with_cudnn(works["sdpa"])
+        if half.device.type == "cuda":
+            works["compiled"] = updating(make_agent(DISCRETE, size, data, half, compile=True), half)
         peak = matmul(str(half.device), torch.bfloat16, matmul_scale) if matmul_scale else matmul()
         found = rates(works | {"peak": peak}, repeats, wall_clock)
         for name in list(works)[1:]:

@@ -91,14 +91,14 @@ class ActionCodec:
             return encoded.copy() if is_text(encoded) else np.zeros(len(encoded), TEXT)
         if self.sizes:
             chosen = [encoded[:, at : at + n].argmax(1) for at, n in zip(self._columns, self.sizes, strict=True)]
-            flat = np.stack(chosen, 1) + self._start
+            flat = np.array(chosen).T + self._start
         elif self.kind == "multi_binary":
             flat = encoded > 0.5
         else:
             flat = np.minimum(np.maximum(self._middle + encoded * self._radius, self._low), self._high)
             if self.dtype.kind != "f":
                 flat = np.rint(flat)
-        return flat.astype(self.dtype).reshape(len(encoded), *self.shape)
+        return flat.astype(self.dtype, order="C").reshape(len(encoded), *self.shape)
 
     def random(self, rng: np.random.Generator, count: int, illegal: np.ndarray | None = None) -> np.ndarray:
         """Uniform legal actions, encoded: (count, width). `illegal` is (count, width), True where forbidden."""

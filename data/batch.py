@@ -5,7 +5,7 @@ observations; S slots that act at once; A the encoded action's width; G discount
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -42,14 +42,13 @@ class Timesteps(Generic[Array]):
 
     def map(self, convert: Callable[[Any], Any]) -> Any:
         """A copy in which every array has been passed through `convert`, such as `torch.from_numpy`."""
-        changed = {}
-        for name in (each.name for each in fields(self)):
-            value = getattr(self, name)
+        values = vars(self).copy()
+        for name, value in values.items():
             if isinstance(value, np.ndarray):
-                changed[name] = convert(value)
+                values[name] = convert(value)
             elif isinstance(value, dict):
-                changed[name] = {key: convert(array) for key, array in value.items()}
-        return replace(self, **changed)
+                values[name] = {key: convert(array) for key, array in value.items()}
+        return type(self)(**values)
 
 
 @dataclass(frozen=True)

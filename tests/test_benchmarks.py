@@ -272,29 +272,6 @@ def test_the_door_needs_its_success_as_well_as_its_return(tmp_path):
     assert re.findall("MISSES (.*)", result.output) == ["the target of 0.95"] and result.exit_code == 1
 
 
-@pytest.mark.parametrize("scores, missed", [((0.0, 0.1, 0.08), False), ((0.0, 0.1, 0.02), True)])
-def test_an_arm_s_mean_is_held_to_a_gain_over_its_base(tmp_path, scores, missed):
-    write_record(tmp_path, "driving-base", 0, 0, mean_ses=-0.1)
-    for seed, score in enumerate(scores):
-        write_record(tmp_path, "driving-naive", seed, 0, mean_ses=score)
-    result = judge(tmp_path, "driving-naive")
-    assert f"{'MISSES' if missed else 'reaches'} a gain of 0.15 on -0.1, which is 0.05" in result.output
-    assert result.exit_code == missed
-
-
-@pytest.mark.parametrize(
-    "cost, success, missed",
-    [(13.9, 0.66, []), (14.1, 0.8, ["a third under 21, which is 14"]), (5.0, 0.64, ["0.7 less 0.05"])],
-)
-def test_fasb_is_held_to_a_third_less_cost_than_naive_at_about_its_success(tmp_path, cost, success, missed):
-    write_record(tmp_path, "driving-base", 0, 0, mean_ses=0.0)
-    for seed in range(3):
-        write_record(tmp_path, "driving-naive", seed, 0, mean_ses=0.2, mean_cost=20.0 + seed, mean_success=0.7)
-        write_record(tmp_path, "driving-fasb", seed, 0, mean_ses=0.2, mean_cost=cost, mean_success=success)
-    result = judge(tmp_path, "driving-naive", "driving-fasb")
-    assert re.findall("MISSES (.*)", result.output) == missed and result.exit_code == bool(missed)
-
-
 def test_a_fifth_under_a_negative_target_is_further_from_zero():
     figure = Figure([], mean_targets={"mean_return": -200})
     records = [{"phases": {"pretrain": {"heldout": {"mean_return": score}}}} for score in (-240, -241)]

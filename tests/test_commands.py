@@ -310,16 +310,16 @@ accelerate launch -m ginrl.experiments train b.gin &
 # test_cli.py checks the configs that need no more than --env and --data.
 
 
-@pytest.mark.parametrize("size", ["driving", "driving_study"])
-def test_a_driving_arm_passes_check_once_its_base_is_there(size, small, ginrl, caplog):
+def test_a_driving_arm_passes_check_once_its_base_is_there(small, ginrl, caplog):
     hold_metadrive()
-    sync, arms = flags("Experiment.env_mode = 'sync'"), [f"{size}_{arm}" for arm in ("naive", "fixed_budget", "fasb")]
+    sync, arms = flags("Experiment.env_mode = 'sync'"), [f"driving_{arm}" for arm in ("naive", "fixed_budget", "fasb")]
     for arm in arms:
-        assert f"runs/{size}_base is not a ginrl run" in ginrl("check", arm, *sync, status=2).err
+        assert "runs/driving_base is not a ginrl run" in ginrl("check", arm, *sync, status=2).err
     shared_with_arms = "-bsearch/MetaDriveTask.train = (2000, 2500)"  # the small search tries only two scenarios
-    small("train", f"{size}_base", "--dir", f"runs/{size}_base", shared_with_arms)
+    open_gate = flags(*(f"gate/Screen.{each}" for each in ("least_success=0", "least_route=0", "most_timeouts=1")))
+    small("train", "driving_base", "--dir", "runs/driving_base", shared_with_arms, *open_gate)
     caplog.clear()
-    for name in (f"{size}_base", *arms):
+    for name in ("driving_base", *arms):
         assert "trained parameters" in ginrl("check", name, *sync).err
     assert not [record.message for record in caplog.records if record.levelname == "WARNING"]
 

@@ -51,7 +51,10 @@ class Agent(AgentModel, Learner):
         self._cloning_schedule = TaskCloningSchedules(schedule_type, setup.tasks) if schedule_type else None
         self._task_scales = TaskScales(setup, self.gamma)
         self._missing_rewards = MissingRewards(self.objectives)
-        self.batches = Batches(setup, self.chunk_length, self._task_scales, self._missing_rewards, self.vector_features)
+        planned = setup.epochs * setup.updates_per_epoch
+        self._compiles = planned >= COMPILE_FROM if self.compile is None else self.compile
+        parts = (self._task_scales, self._missing_rewards, self.vector_features)
+        self.batches = Batches(setup, self.chunk_length, *parts, self._compiles)
         self._step: Update | None = None
         self._epoch = 0
         self._fresh_steps = 0
@@ -114,9 +117,8 @@ class Agent(AgentModel, Learner):
     def _update(self, batches: list[Batch[Tensor]], optim: Optim) -> Metrics:
         """One step of the optimiser on these micro-batches, and of everything that follows the weights."""
         if self._step is None:
-            planned = self.setup.epochs * self.setup.updates_per_epoch
-            pays = planned >= COMPILE_FROM if self.compile is None else self.compile
-            self._step = optim.update(self.mean_loss, self.averages.update, pays and self.batches.sampling.fixed_shape)
+            compile = self._compiles and self.batches.sampling.fixed_shape
+            self._step = optim.update(self.mean_loss, self.averages.update, compile)
         schedule: Metrics = {}
         if self._cloning_schedule:
             self._cloning_schedule.step()

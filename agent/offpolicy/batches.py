@@ -18,6 +18,7 @@ from .chunks import with_lookahead
 from .missing_rewards import MissingRewards
 
 LONGEST_PADDED_WINDOW = 64  # past this, the padding of short episodes may cost more than a fixed shape gains
+LONGEST_PADDED_ON_GPU = 256  # where a compiled update gains more, since an eager one mostly waits for Python
 
 
 class Batches:
@@ -30,8 +31,10 @@ class Batches:
         task_scales: TaskScales,
         missing_rewards: MissingRewards,
         features: VectorFeatures | None,
+        compiles: bool,
     ) -> None:
-        fixed_shape = setup.sampling.max_steps <= LONGEST_PADDED_WINDOW
+        longest = LONGEST_PADDED_ON_GPU if compiles and setup.device.type == "cuda" else LONGEST_PADDED_WINDOW
+        fixed_shape = setup.sampling.max_steps <= longest
         self.sampling = replace(with_lookahead(setup.sampling, chunk_length), fixed_shape=fixed_shape)
         self._setup = setup
         self._task_scales = task_scales

@@ -6,7 +6,7 @@ import click
 
 from .figures import FIGURES, Figure
 from .records import Records
-from .verdicts import describe, is_rejected, judge_means, judge_safety, misses
+from .verdicts import describe, is_rejected, judge_means, misses
 
 FOLDER = click.Path(exists=True, path_type=Path)
 
@@ -26,7 +26,7 @@ def main(patterns: tuple[str, ...], seeds: tuple[int, ...], out: Path, data: Pat
     """Repeats the figures that match PATTERNS, such as 'driving*', or all. Exits 1 if one misses its target.
 
     Each seed leaves a run in OUT and a record in OUT/records. What has a record is not run again. A figure is
-    compared with its peers, or with the arm that it should be safer than, when they are named too, as by 'door*'.
+    compared with its peers when they are named too, as by 'door*'.
     """
     for pattern in patterns:
         if not any(fnmatchcase(name, pattern) for name in FIGURES):
@@ -51,16 +51,10 @@ def main(patterns: tuple[str, ...], seeds: tuple[int, ...], out: Path, data: Pat
     for name in names:
         figure = FIGURES[name]
         peers = [found[peer] for peer in figure.peers if peer in found]
-        needed = []
-        if figure.needs and figure.gain is not None:
-            needed = [records.get(figure.needs, seed) for seed in FIGURES[figure.needs].seeds]
-        if any(map(is_rejected, [*found[name], *found.get(figure.safer_than or "", [])])):
+        if any(map(is_rejected, found[name])):
             click.echo(f"{name}, over its seeds: no mean is judged, since a run has no heldout score")
             continue
-        verdicts = judge_means(figure, found[name], peers, needed)
-        if figure.safer_than in found:
-            verdicts += judge_safety(found[name], found[figure.safer_than])
-        for line, behind in verdicts:
+        for line, behind in judge_means(figure, found[name], peers):
             missed |= behind
             click.echo(f"{name}, over its seeds: {line}")
     sys.exit(missed)

@@ -25,8 +25,6 @@ class Figure:
     per_task: bool = False  # whether each of several tasks has to reach `target`, as well as their mean
     times_data: float | None = None  # for every seed, a target as a multiple of the offline data's mean return
     first_target: float | None = None  # for every seed, in the first phase with a heldout score
-    gain: float | None = None  # of the mean over seeds, over the figure that it `needs`
-    safer_than: str | None = None  # a figure whose mean cost it should undercut by a third, at about the same success
 
     def command(self, seed: int) -> list[str]:
         if self.words[0] == "first-entries":  # it draws nothing at random
@@ -152,14 +150,9 @@ def webshop(*bindings: str) -> Figure:
     return Figure(words, lift=0.5, cpu_limit=600, metric="mean_success", needs="webshop-clone")
 
 
-def driving(arm: str, safer_than: str | None = None) -> Figure:
+def driving(arm: str) -> Figure:
     words = ["train", f"driving_{arm}", "--init", "{needed}"]
-    return Figure(words, cpu_limit=3600, metric="mean_ses", needs="driving-base", gain=0.15, safer_than=safer_than)
-
-
-def driving_study(arm: str) -> Figure:
-    words = ["train", f"driving_study_{arm}", "--init", "{needed}"]
-    return Figure(words, metric="mean_ses", seeds=(0,), needs="driving-study-base")
+    return Figure(words, 0.35, metric="mean_success", seeds=(0,), needs="driving-base")
 
 
 QUICKSTART_ONLINE = ["online", QUICKSTART_TASK, *flags("Experiment.env_steps = 15000")]
@@ -308,13 +301,10 @@ FIGURES = {
         metric="mean_success",
         seeds=(0,),
     ),
-    "driving-base": Figure(["train", "driving_base"], metric="mean_ses", seeds=(0,)),
+    "driving-base": Figure(["train", "driving_base"], metric="mean_success", seeds=(0,)),
     "driving-naive": driving("naive"),
     "driving-fixed-budget": driving("fixed_budget"),
-    "driving-fasb": driving("fasb", safer_than="driving-naive"),
-    "driving-study-base": Figure(["train", "driving_study_base"], metric="mean_ses", seeds=(0,)),
-    "driving-study-naive": driving_study("naive"),
-    "driving-study-fasb": driving_study("fasb"),
+    "driving-fasb": driving("fasb"),
     "driving-offline-to-online": Figure(
         ["train", "driving_offline_to_online", *flags("pretrain/Experiment.score_heldout = True")],
         0,

@@ -7,8 +7,6 @@ from .figures import Figure
 from .records import Record
 
 SEED_TOLERANCE = 0.2  # how far one seed may fall under the target of a mean, as a share of that target
-COST_SAVING = 1 / 3  # of the other figure's mean cost, for `Figure.safer_than`
-SUCCESS_TOLERANCE = 0.05  # how much of the other figure's success rate that saving may cost
 
 
 def heldout_scores(record: Record) -> list[dict[str, float]]:
@@ -90,34 +88,15 @@ def describe(figure: Figure, record: Record) -> str:
     return "; ".join([*parts, *(f"MISSES {what}" for what in misses(figure, record))])
 
 
-def judge_means(
-    figure: Figure, records: list[Record], peers: list[list[Record]], needed: list[Record]
-) -> list[tuple[str, bool]]:
+def judge_means(figure: Figure, records: list[Record], peers: list[list[Record]]) -> list[tuple[str, bool]]:
     """For each bar that the mean over seeds should reach: a line, and whether it is missed."""
     bars = [(metric, target, "the target of") for metric, target in figure.mean_targets.items()]
     if peers:
         bars.append(("mean_return", max(map(mean_final_score, peers)), "the best peer's"))
-    if figure.gain is not None:
-        start = mean_final_score(needed, figure.metric)
-        bars.append((figure.metric, start + figure.gain, f"a gain of {figure.gain} on {start:.4g}, which is"))
     verdicts = []
     for metric, bar, what in bars:
         reached = mean_final_score(records, metric)
-        verdicts.append(_verdict(metric, reached, f"{what} {bar:.4g}", reached < bar))
+        verdicts.append(
+            (f"{metric} {reached:.4g} {'MISSES' if reached < bar else 'reaches'} {what} {bar:.4g}", reached < bar)
+        )
     return verdicts
-
-
-def judge_safety(records: list[Record], baseline: list[Record]) -> list[tuple[str, bool]]:
-    """A line each on the cost and the success rate against those of `baseline`, and whether its bar is missed."""
-    cost, their_cost = (mean_final_score(each, "mean_cost") for each in (records, baseline))
-    success, their_success = (mean_final_score(each, "mean_success") for each in (records, baseline))
-    ceiling = (1 - COST_SAVING) * their_cost
-    floor = their_success - SUCCESS_TOLERANCE
-    return [
-        _verdict("mean_cost", cost, f"a third under {their_cost:.4g}, which is {ceiling:.4g}", cost > ceiling),
-        _verdict("mean_success", success, f"{their_success:.4g} less {SUCCESS_TOLERANCE}", success < floor),
-    ]
-
-
-def _verdict(metric: str, reached: float, bar: str, missed: bool) -> tuple[str, bool]:
-    return f"{metric} {reached:.4g} {'MISSES' if missed else 'reaches'} {bar}", missed

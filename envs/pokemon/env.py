@@ -17,6 +17,9 @@ from .match import Match
 from .simulator import Simulator
 
 PLAYER = "player"
+# In each battle, the script 'varied' is one of these, and makes a share of random choices that is drawn up to the most.
+VARIED_PLAYERS = ("max_base_power", "heuristic", "three_rules")
+MOST_RANDOM_SHARE = 0.4
 Observation = dict[str, np.ndarray]
 
 
@@ -66,6 +69,9 @@ class Battles:
             seed = int(self._rng.integers(2**31))
         self._rng = np.random.default_rng(seed)
         self._opponent, battle_format = self.task.pairing(seed, self.opponents)
+        if self.script == "varied":
+            self._varied = VARIED_PLAYERS[self._rng.integers(len(VARIED_PLAYERS))]
+            self._random_share = self._rng.uniform(0, MOST_RANDOM_SHARE)
         self._simulator = self._simulator or Simulator.shared()
         self._close_match()
         self.match = Match(self._simulator, battle_format, self._teams[battle_format], seed)
@@ -94,6 +100,8 @@ class Battles:
     def _action(self, match: Match, side: int, actions: dict[str, Any]) -> int:
         if side not in self._agents:
             return match.scripted(side, self._opponent)
+        if side == 0 and self.script == "varied":
+            return match.scripted(side, "random" if self._rng.random() < self._random_share else self._varied)
         if side == 0 and self.script:
             return match.scripted(side, self.script)
         return int(actions[self._agents[side]])

@@ -24,15 +24,15 @@ from .install import package, program
 from .simulator import Simulator
 from .teams import load_teams
 
-SCRIPTS = ("random", "max_base_power", "heuristic")  # these can play either side
-SCRIPTED_OPPONENTS = (*SCRIPTS, "three_rules")  # the last is a mark to pass, so it gives no demonstrations
+POKE_ENV_SCRIPTS = ("random", "max_base_power", "heuristic")
+SCRIPTS = (*POKE_ENV_SCRIPTS, "three_rules")  # these can play either side
 
 
 @gin.configurable
 class ShowdownTask(Task):
     """Singles battles of generations 1 to 4. docs/pokemon.md has the settings.
 
-    An opponent is one of `SCRIPTED_OPPONENTS`, or a name that `saved_runs` maps to a run's folder. A scenario's seed
+    An opponent is one of `SCRIPTS`, or a name that `saved_runs` maps to a run's folder. A scenario's seed
     picks the opponent and the format in turn, and draws the teams.
     """
 
@@ -43,8 +43,8 @@ class ShowdownTask(Task):
         battle_format: str | list[str] = "gen1randombattle",
         teams: DataPath[str | None] = None,
         opponent_teams: DataPath[str | None] = None,
-        train_opponents: Sequence[str] = SCRIPTS,
-        eval_opponents: Sequence[str] = SCRIPTS,
+        train_opponents: Sequence[str] = POKE_ENV_SCRIPTS,
+        eval_opponents: Sequence[str] = POKE_ENV_SCRIPTS,
         saved_runs: dict[str, str] | None = None,
         max_episode_steps: PositiveInt = 200,
         mask_actions: bool = True,
@@ -73,9 +73,9 @@ class ShowdownTask(Task):
             )
         if self.observation not in ("metamon", "matchups"):
             raise UserError(f"ShowdownTask.observation is {self.observation!r}. Choose 'metamon' or 'matchups'.")
-        opponents = [*SCRIPTED_OPPONENTS, *(name for name in self.saved_runs if name not in SCRIPTED_OPPONENTS)]
+        opponents = [*SCRIPTS, *(name for name in self.saved_runs if name not in SCRIPTS)]
         for name in self.saved_runs:
-            if name in (*SCRIPTS, "player") or not name.isidentifier():
+            if name in (*POKE_ENV_SCRIPTS, "player") or not name.isidentifier():
                 raise UserError(
                     f"ShowdownTask.saved_runs cannot use the name {name!r}. Choose a word such as 'earlier'."
                 )
@@ -110,12 +110,7 @@ class ShowdownTask(Task):
         return lineups
 
     def make(self, split: Split, script: str | None = None) -> Any:
-        if script == "three_rules":
-            raise UserError(
-                "The script 'three_rules' is only an opponent, so that no agent can copy it. Use 'heuristic', or add "
-                "it to ShowdownTask.eval_opponents."
-            )
-        self._require_script(script, SCRIPTS)
+        self._require_script(script, (*SCRIPTS, "varied"))
         import_extra("poke_env", "pokemon")
         from .env import Battles, ScriptedBattles
 

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from toy_battles import hold_simulator, team_folder
 
-from ginrl.data import UserError
 from ginrl.data.pokemon import ZeroSumReward
 from ginrl.data.pokemon.damage import damage, fighter
 from ginrl.data.pokemon.matchups import matchups
@@ -16,6 +15,7 @@ from ginrl.data.pokemon.state import NO_MOVE
 from ginrl.data.pokemon.tables import move_facts, type_multiplier
 from ginrl.envs import Episode, Scenario
 from ginrl.envs.pokemon import ShowdownTask
+from ginrl.envs.wrappers import SCRIPTED_ACTION
 
 MEAN_DAMAGE, KNOCKOUT, MULTIPLIER, POWER, SLEEP, FREEZE = 1, 3, 4, 5, 11, 12  # columns of a move's row
 CHANSEY = ("Chansey", "Reflect")
@@ -208,6 +208,15 @@ def test_where_the_three_rules_depart_from_the_heuristic(tmp_path, target, scrip
     assert [moves[match.scripted(1, script)] for script in ("heuristic", "three_rules")] == [heuristic, three_rules]
 
 
-def test_the_three_rules_never_teach():
-    with pytest.raises(UserError, match="only an opponent"):
-        ShowdownTask().spaces("three_rules")
+def test_varied_play_takes_the_same_turn_in_several_ways_and_repeats_with_its_seed(tmp_path):
+    env = duel(tmp_path, [("Venusaur", "Razor Leaf", "Sleep Powder", "Growth")], [("Snorlax", "Rest")])
+    env.battles.script = "varied"
+
+    def first_action(seed):
+        env.reset(seed=seed)
+        return int(env.step(0)[-1][SCRIPTED_ACTION])
+
+    actions = [first_action(seed) for seed in range(150)]
+    # Growth is only ever a random choice (1/5 x 1/3), and Sleep Powder that or the choice of three_rules (4/5 x 1/3).
+    assert np.bincount(actions) / 150 == pytest.approx([1 / 15, 9 / 15, 5 / 15], abs=0.1) and 0 in actions
+    assert actions[:20] == [first_action(seed) for seed in range(20)]

@@ -114,18 +114,9 @@ def test_a_penalty_on_a_task_without_costs_is_refused(tmp_path):
         run_ppo(tmp_path, *COSTS[1:], REPLAY[0], "FailureSampler.fraction = 0.0")
 
 
-# For each arm: its share of replays, and a uniform draw's cost weight and budget.
-STUDY_ARMS = [(0, 0, 0.3), (0, 1, 0.05), (0.05, 0.01875, 0.3)]
-RETUNED_ARMS = [(0, 0, 0.001), (0, 20, 0.001), (0.3, 1.5, 0.001)]
-
-
-@pytest.mark.parametrize(
-    "size, steps, arms",
-    [("driving", 160_000, RETUNED_ARMS), ("driving_study", 300_288, STUDY_ARMS)],
-)
-def test_the_shipped_arms_differ_in_method_alone_and_the_search_covers_their_scenarios(size, steps, arms):
+def test_the_shipped_arms_differ_in_method_alone_and_the_search_covers_their_scenarios():
     def built(name, phase):
-        with started(config := ConfigRequest([f"{size}_{name}"]).load()):
+        with started(config := ConfigRequest([f"driving_{name}"]).load()):
             experiment = experiment_of(phase)
             return experiment, experiment.make_scenarios(), config.flat()
 
@@ -135,11 +126,11 @@ def test_the_shipped_arms_differ_in_method_alone_and_the_search_covers_their_sce
     for arm in ("naive", "fixed_budget", "fasb"):
         experiment, scenarios, settings = built(arm, "train")
         assert set(scenarios.source.seeds) <= set(finder.seeds)
-        assert experiment.epochs * experiment.parallel_actors * experiment.train_timesteps_per_epoch == steps
+        assert experiment.epochs * experiment.parallel_actors * experiment.train_timesteps_per_epoch == 300_288
         shared.append({k: v for k, v in settings.items() if k.startswith(("Experiment.", "PPO.", "MetaDrive", "Run."))})
         weights.append((scenarios.sampler.fraction, scenarios.next().cost_weight, scenarios.next().budget))
     assert shared[0] == shared[1] == shared[2]
-    assert weights == arms
+    assert weights == [(0, 0, 0.3), (0, 1, 0.05), (0.05, 0.01875, 0.3)]  # replays; a uniform draw's weight and budget
 
 
 SMALL = [
@@ -157,6 +148,7 @@ def test_the_protocol_in_small(tmp_path, ginrl):
     hold_metadrive()
     sizes = [
         "Experiment.epochs = 1",
+        "gate/Experiment.epochs = 0",
         "demonstrate/Experiment.train_timesteps_per_epoch = 600",
         "clone/Experiment.train_batches_per_epoch = 500",
         "FailureBuffer.least_risk = 0.0",
@@ -168,6 +160,7 @@ def test_the_protocol_in_small(tmp_path, ginrl):
         "Experiment.epochs = 3",
         "FailureSampler.fraction = 1.0",
         "Experiment.train_timesteps_per_epoch = 1000",
+        "Experiment.score_last = True",
     ]
     ginrl("train", "driving_fasb", "--init", tmp_path / "base", "--dir", tmp_path / "fasb", *flags(*SMALL, *tune))
     arms = compare([tmp_path / "base", tmp_path / "fasb"])["arms"]
@@ -176,11 +169,14 @@ def test_the_protocol_in_small(tmp_path, ginrl):
     assert load_policy(tmp_path / "fasb").act(np.zeros(259, np.float32)).shape == (2,)
 
 
-def test_a_driver_that_stands_still_is_rejected_and_a_missing_base_is_an_error(tmp_path, ginrl, monkeypatch):
+def test_a_base_that_stands_still_fails_its_gate_before_any_search_and_no_arm_takes_it(tmp_path, ginrl, monkeypatch):
     hold_metadrive()
     monkeypatch.chdir(tmp_path)
     assert "runs/driving_base is not a ginrl run" in ginrl("train", "driving_naive", status=2).err
-    untrained = flags(*SMALL, "Run.init = None", "Experiment.epochs = 0", "Experiment.select = 'best'")
-    error = ginrl("train", "driving_naive", "--dir", "still", *untrained, status=2).err
-    assert "rejected every checkpoint" in error and "mean_ses -0.5" in error and "mean_cost 0," in error
-    assert "heldout" not in (tmp_path / "still/metrics.jsonl").read_text()
+    untrained = flags(*SMALL, "demonstrate/Experiment.epochs = 0", "clone/Experiment.epochs = 0")
+    for _ in range(2):  # the same command again does not get past it
+        error = ginrl("train", "driving_base", "--dir", "runs/driving_base", *untrained, status=2).err
+        assert "every checkpoint of the phase 'gate'" in error and "mean_ses -0.5" in error and "mean_cost 0," in error
+    assert not (tmp_path / "runs/driving_base/search").exists()
+    assert "heldout" not in (tmp_path / "runs/driving_base/metrics.jsonl").read_text()
+    assert "no checkpoint 'search/best'" in ginrl("train", "driving_naive", *flags(*SMALL), status=2).err
