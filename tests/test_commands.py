@@ -324,7 +324,9 @@ def test_a_driving_arm_passes_check_once_its_base_is_there(small, ginrl, caplog)
     assert not [record.message for record in caplog.records if record.levelname == "WARNING"]
 
 
-@pytest.mark.parametrize("words", ["webshop_qwen", "webshop_smollm", "pokemon_small_rl --data parsed-replays/"])
+@pytest.mark.parametrize(
+    "words", ["webshop_qwen", "webshop_smollm", "webshop_smollm_noise", "pokemon_small_rl --data parsed-replays/"]
+)
 def test_a_config_for_other_people_s_files_passes_check_on_stand_ins(words, small, caplog):
     assert "trained parameters" in small("check", *words.split()).err
     warnings = [record.message for record in caplog.records if record.levelname == "WARNING"]

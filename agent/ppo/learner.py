@@ -232,19 +232,18 @@ class PPO(Learner):
         seed = torch.tensor(self._rng.integers(2**62) * (optim.rank == 0), device=self.setup.device)
         rng = np.random.default_rng(int(optim.sum(seed)))
 
-        kl_sum = 0.0
-        updates = 0
+        divergences = []  # read after the last update, so that none waits for a GPU
         for _ in range(self.epochs):
             groups = self._shuffled_groups(steps, rng)
             shares = [units[optim.rank :: optim.ranks] for units in groups]
             all_metrics = self._one_pass(steps, shares, targets, optim)
             for units, share, metrics in zip(groups, shares, all_metrics, strict=True):
                 fraction = 1.0 if optim.ranks == 1 else steps.unit_sizes[share].sum() / steps.unit_sizes[units].sum()
-                kl_sum += fraction * float(metrics.get("kl", 0.0))
-                updates += 1
+                divergences.append((fraction, metrics.get("kl", 0.0)))
                 yield metrics
 
-        mean_kl = float(optim.sum(torch.tensor(float(kl_sum), device=self.setup.device))) / updates
+        kl_sum = sum(fraction * float(kl) for fraction, kl in divergences)
+        mean_kl = float(optim.sum(torch.tensor(float(kl_sum), device=self.setup.device))) / len(divergences)
         self.kl_weight = adapted_kl_weight(self.kl_weight, mean_kl, self.kl_target)
         self._update_running_statistics(steps)
 

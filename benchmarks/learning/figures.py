@@ -225,6 +225,7 @@ GOALS_TASKS_AND_PIXELS = {
 UNTIL_3000 = flags("Experiment.batch_size = 8", "Experiment.stop = {'dev/mean_return': 3000}")
 UNTIL_3000 += flags("Experiment.env_steps = 4000", "pretrain/Experiment.val_interval = 8")
 UNTIL_3000 += flags("finetune/Experiment.val_interval = 2")
+FLOAT32 = flags("Experiment.mixed_precision = 'no'")
 
 FIGURES = {
     "quickstart": Figure(["train", "quickstart"], 475),
@@ -262,6 +263,9 @@ FIGURES = {
         needs="halfcheetah",
         mean_targets={"mean_return": 4500},
     ),
+    # The shipped precision is bf16 where the processor has it.
+    "hopper-float32": Figure(HOPPER.offline_to_online(*FLOAT32), seeds=(0,)),
+    "door-float32": Figure(DOOR.offline_to_online(*FLOAT32), seeds=(0,)),
     "hopper-medium-model": Figure(
         HOPPER.train("offline_to_online", "models/medium.gin", "--data", HOPPER_DATA, *UNTIL_3000), 3000, seeds=(0,)
     ),
@@ -298,6 +302,13 @@ FIGURES = {
         ["train", "webshop_smollm_clone", *flags("WebShopTask.catalogue = '{data}/data/webshop'")],
         0.2,
         cpu_limit=7200,
+        metric="mean_success",
+        seeds=(0,),
+    ),
+    "webshop-smollm-noise": Figure(
+        ["train", "webshop_smollm_noise", *flags("WebShopTask.catalogue = '{data}/data/webshop'")],
+        lift=0.1,
+        cpu_limit=4 * 3600,
         metric="mean_success",
         seeds=(0,),
     ),

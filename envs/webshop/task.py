@@ -19,7 +19,7 @@ from .env import WebShop
 from .scoring import Nouns, content_words
 from .shop import Shop, open_shop
 from .shoppers import SHOPPERS, Shopper
-from .teachers import TEACHERS, Teacher
+from .teachers import HASTE, TEACHERS, Teacher
 
 
 @gin.configurable
@@ -61,7 +61,9 @@ class WebShopTask(Task):
         env = WebShop(self.shop(), self.places(split), self.max_episode_steps, self.brief, self.nouns)
         if script is None:
             return env
-        return Scripted(env, Teacher(TEACHERS[script]) if script in TEACHERS else Shopper(env, script))
+        if script in SHOPPERS:
+            return Scripted(env, Shopper(env, script))
+        return Scripted(env, Teacher(TEACHERS[script], lambda: script == "hasty" and env.np_random.random() < HASTE))
 
     def fingerprints(self) -> dict[str, str]:
         files = () if self.catalogue is None else find_files(self.catalogue, self.goals == "human")

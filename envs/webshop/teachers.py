@@ -1,7 +1,7 @@
 """Scripted shoppers that are given only the agent's observations, so a model that clones them can do as they do."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from .env import SEARCH
 from .pages import BACK, BUY, NEXT, PREVIOUS
@@ -11,18 +11,20 @@ PRICE_LIMIT = re.compile(r", and price lower than [\d.]+ dollars$")
 OPTION_VALUE = re.compile(r": (.+?)(?=, and [^:,]+: |$)")  # as in '... with color: navy, and size: large'
 
 # Each teacher's number of candidates. Five of them and a purchase with three options fit into WebShop's 15 steps.
-TEACHERS = {"first_result": 1, "thorough": 5}
+TEACHERS = {"hasty": 1, "first_result": 1, "thorough": 5}
+HASTE = 0.6  # how often the hasty one buys when it should choose an option
 
 
 class Teacher:
     """Searches for the instruction, and opens the results in order until one offers all the options that it names.
 
     It buys that product with those options, or else the last of its `candidates`. Instructions that people wrote name
-    their options in free text, which it cannot read.
+    their options in free text, which it cannot read. Before each option it asks `hurries` whether to buy at once.
     """
 
-    def __init__(self, candidates: int) -> None:
+    def __init__(self, candidates: int, hurries: Callable[[], bool] = lambda: False) -> None:
         self.candidates = candidates
+        self.hurries = hurries
         self._opened = 0  # how many of the results it has looked at
         self._is_last_candidate = False
         self._options_left: list[str] = []  # as clicks
@@ -38,7 +40,7 @@ class Teacher:
             return self._open_next_result(admissible)
         if not (self._is_last_candidate or set(self._options_left) <= set(admissible)):
             return click(PREVIOUS)
-        return self._options_left.pop(0) if self._options_left else click(BUY)
+        return self._options_left.pop(0) if self._options_left and not self.hurries() else click(BUY)
 
     def _open_next_result(self, admissible: list[str]) -> str:
         products = [action for action in admissible if action not in map(click, (BACK, PREVIOUS, NEXT))]

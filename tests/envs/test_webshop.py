@@ -234,6 +234,16 @@ def test_teachers_need_only_observations_and_the_thorough_one_passes_over_a_prod
     assert actions_of("thorough") == ([*start, "click[< prev]", "click[b1]", *purchase], True)
 
 
+def test_the_hasty_teacher_mostly_buys_before_it_has_chosen_and_repeats_with_its_seed(shared):
+    task = WebShopTask(str(shared / "data/webshop"))
+    careful, hasty = task.make("dev", "first_result"), task.make("dev", "hasty")
+    solved = [place for place in range(500, 900) if outcome(careful, place)["success"]]
+    successes = [outcome(hasty, place)["success"] for place in solved]
+    expected = sum(0.4 ** len(task.shop().goals[place].options) for place in solved)
+    assert sum(successes) == pytest.approx(expected, rel=0.3)
+    assert successes == [outcome(hasty, place)["success"] for place in solved]
+
+
 def test_a_teacher_whose_search_finds_nothing_goes_back():
     no_results = {"task": "a thing", "actions": "click[back to search]\nclick[next >]"}
     assert Teacher(1)(no_results) == "click[back to search]"

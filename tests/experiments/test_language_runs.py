@@ -206,6 +206,16 @@ def test_webshop_smollm_from_rollouts_to_a_plain_adapter(catalogue, smollm_token
     assert_plain_peft_agrees(tmp_path, SMOLLM)
 
 
+def test_the_small_noisy_shopper_has_the_published_method():
+    def method(name):
+        with ConfigRequest([name]).load().active(), gin.config_scope("gigpo"):
+            experiment = Experiment()
+            loop = [getattr(experiment, each) for each in ("group_size", "grad_clip", "l2_coeff", "sample_actions_val")]
+            return vars(GiGPO()), asdict(ChannelNoise(1, 1)), LoRA().targets, loop
+
+    assert method("webshop_smollm_noise") == method("webshop_qwen")
+
+
 def test_webshop_smollm_clone_has_room_for_every_search_and_shows_the_first_result(catalogue, smollm_tokenizer):
     with ConfigRequest(["webshop_smollm_clone"], [catalogue]).load().active():
         experiment = Experiment()
