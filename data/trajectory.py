@@ -69,11 +69,9 @@ class Trajectory:
         """False for a demonstration that was recorded without them. Its `rewards` are then zeros that mean nothing."""
         return REWARD_MISSING not in self.extras
 
-    def penalties(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """What learning subtracts from these steps' rewards."""
-        return np.zeros_like(self.rewards[start:stop]) + penalties_in(
-            {k: v[start:stop] for k, v in self.extras.items()}
-        )
+    def penalties(self) -> np.ndarray:
+        """What learning subtracts from each step's reward."""
+        return np.zeros_like(self.rewards) + penalties_in(self.extras)
 
     def with_takeover_penalty(self, penalty: float) -> Self:
         """A person's rescue hides what the policy's mistake would have cost, so the takeover itself counts as that

@@ -149,6 +149,8 @@ def collect(
         experiment = player.experiment
         spaces = player.spaces
         task = experiment.require_task("collect in")
+        if player.learner:  # a network's step costs about the same for many environments as for a few
+            experiment.parallel_actors = max(experiment.parallel_actors, min(experiment.actors("dev"), episodes))
         policy = player.policy(experiment.slots("train"), player.seed)
         scenarios = first_scenarios(task, "train", episodes, player.seed)
         rollout = Rollout()

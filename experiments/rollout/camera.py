@@ -51,7 +51,7 @@ class Camera:
         if self._step in self._shots and self._spent * max(self._shots) <= DRAWING_SECONDS * self._step:
             started = time.monotonic()
             frame = Image.fromarray(self.env.render())
-            frame.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+            frame.thumbnail((LONGEST_SIDE, LONGEST_SIDE), Image.Resampling.BOX)
             frame.save(self._folder / f"{self._episode}-{self._step:09d}.bmp")
             self._spent += time.monotonic() - started if self._step else 0.0  # the first frame starts the renderer
         return result

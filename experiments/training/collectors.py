@@ -93,17 +93,14 @@ class PhaseCollectors:
 
     def gather(self, rollout: Rollout) -> Rollout:
         """The experience of all ranks."""
-        parts = self._runtime.gather([rollout])
-        trajectories = [trajectory for part in parts for trajectory in part.trajectories]
+        whole = Rollout()
+        for part in self._runtime.gather([rollout]):
+            whole.add(part)
         if self._why_held_whole:
-            size = sum(array.nbytes for trajectory in trajectories for array in trajectory.observations.values())
+            size = sum(array.nbytes for each in whole.trajectories for array in each.observations.values())
             if size > self._cap_gb * GB:
                 warn_once(HELD_WHOLE.format(self._why_held_whole))
-        return Rollout(
-            trajectories=trajectories,
-            episodes=[episode for part in parts for episode in part.episodes],
-            steps=sum(part.steps for part in parts),
-        )
+        return whole
 
     def start_scoring(self, learner: Learner, split: Split, episodes: int, meanwhile: bool) -> Future[Scored]:
         settings, runtime = self._settings, self._runtime

@@ -76,7 +76,7 @@ def _play(phase: Phase, rows: Sequence[dict[str, Any]], frames: Path) -> None:
 
 
 def _animation(frames: Sequence[Path]) -> bytes:
-    first, *rest = map(Image.open, frames)
+    first, *rest = (Image.open(frame).quantize(method=Image.Quantize.FASTOCTREE) for frame in frames)
     duration = max(FRAME_MILLISECONDS, SHORTEST_MILLISECONDS // len(frames))
     first.save(gif := io.BytesIO(), "gif", save_all=True, append_images=rest, duration=duration, loop=0)
     return gif.getvalue()

@@ -52,6 +52,11 @@ def test_under_a_loss_scale_a_rank_with_no_loss_takes_the_other_s_gradient(ranks
     assert [each["scaled_gradient"] for each in ranks] == [3.0, 3.0]
 
 
+def test_a_compiled_update_weighs_the_ranks_by_their_steps(ranks):
+    expected = {"loss": 5, "grad_norm": 5, "learning_rate": 0.1, "weight": 0.9, "eager": False}
+    assert [each["compiled"] for each in ranks] == [pytest.approx(expected)] * 2
+
+
 def test_the_ranks_weights_stay_identical(ranks):
     assert ranks[0]["updates"] == 50 and differing(ranks[0]["first"], ranks[0]["last"])
     assert not differing(ranks[0]["last"], ranks[1]["last"])

@@ -123,6 +123,15 @@ def scaled_gradient(engine):
     return net.weight.grad.item()
 
 
+def compiled_update(engine):
+    """The loss is 2w on the first rank's one step, and 6w on the second's three."""
+    layer = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.ones_(layer.weight)
+    update = Optim(layer, engine, 0.1).update(lambda x: (layer(x).mean(), {}), lambda: None, compile=True)
+    metrics = update([(torch.full((1, 1), 2.0 + 4 * engine.rank), 1 + 2 * engine.rank)])
+    return metrics | {"weight": layer.weight.item(), "eager": layer.weight.grad is not None}
+
+
 if __name__ == "__main__":
     out, written = Path(sys.argv[1]), []
     with started(ConfigRequest([TINY], ["Experiment.env_timeout = 100"]).load()) as (_, engine):
@@ -132,6 +141,7 @@ if __name__ == "__main__":
 
     seen |= {"timeout": timeout, "decay": decay(engine), "numpy": weights_from_numpy(out / "numpy")}
     seen["scaled_gradient"] = scaled_gradient(engine)
+    seen["compiled"] = compiled_update(engine)
     seen["epochs"] = stop_on_a_local_metric(out / "stopping", engine.rank)
     seen["refusal"] = refusal(out / f"apart-{engine.rank}")
     seen["safe"] = search_and_replay(out / "safe")
