@@ -156,7 +156,7 @@ def main(benchmark: str, teams: Path, battles: int | None, observation: str) -> 
             task = make_task(FORMATS[0], teams, observation=each)
             show(f"{FORMATS[0]}, {each}", soak(task, range(battles or 125), audit=False))
         return
-    if benchmark == "mark":  # three_rules is only ever the opponent, so its wins are the heuristic's losses
+    if benchmark == "mark":  # three_rules is the opponent, so its wins are the heuristic's losses
         battles = battles or 2000
         counts = pairing(make_task(FORMATS[0], teams, eval_opponents=["three_rules"]), "heuristic", range(battles))
         show(f"{FORMATS[0]}, heuristic v three_rules", counts)

@@ -18,7 +18,7 @@ from .chunks import with_lookahead
 from .missing_rewards import MissingRewards
 
 LONGEST_PADDED_WINDOW = 64  # past this, the padding of short episodes may cost more than a fixed shape gains
-LONGEST_PADDED_ON_GPU = 256  # where a compiled update gains more, since an eager one mostly waits for Python
+LONGEST_PADDED_ON_GPU = 128  # where a compiled update gains more, since an eager one mostly waits for Python
 
 
 class Batches:

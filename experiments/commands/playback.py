@@ -36,6 +36,10 @@ from ..storage.folder import RunFolder
 from ..storage.weights import load_weights, network_shapes, same_units
 from .video import record_video
 
+# Numbers. Up to here a network's step costs about the same for many environments as for a few, and many open
+# episodes fit in memory.
+SMALL_OBSERVATION = 1000
+
 
 @dataclass
 class Rescaled:
@@ -149,7 +153,8 @@ def collect(
         experiment = player.experiment
         spaces = player.spaces
         task = experiment.require_task("collect in")
-        if player.learner:  # a network's step costs about the same for many environments as for a few
+        chosen = any("parallel_actors" in binding for binding in request.bindings)
+        if player.learner and not chosen and sum(map(math.prod, spaces.shapes.values())) <= SMALL_OBSERVATION:
             experiment.parallel_actors = max(experiment.parallel_actors, min(experiment.actors("dev"), episodes))
         policy = player.policy(experiment.slots("train"), player.seed)
         scenarios = first_scenarios(task, "train", episodes, player.seed)

@@ -116,6 +116,9 @@ CHANGED: dict[str, str] = {
 
 # Shipped gin files that are gone, as patterns without '.gin'.
 REMOVED_FILES = {
+    "driving_study_*": "Leave out the '_study'.",
+    "models/standardized_driver": "Include models/driver.gin.",
+    "tasks/driving_arms": "Include driving_fasb.gin, or tasks/driving_study.gin for the task alone.",
     "learners/any_control_task": "Leave it out. learners/off_policy.gin has its discount.",
     "learners/finetune": "Include phases/finetune.gin.",
     "learners/pretrain": "Include phases/pretrain.gin.",

@@ -252,6 +252,17 @@ def test_collect_then_inspect_convert_and_train(ginrl, toy_data, tmp_path):
     assert json.loads((tmp_path / "run/summary.json").read_text())["phases"]["train"]["data"]["offline_episodes"] == 25
 
 
+@pytest.mark.parametrize("bound, opened", [([], 4), (["Experiment.parallel_actors = 1"], 1)])
+def test_a_run_collects_in_as_many_environments_as_it_is_scored_in_unless_told(
+    ginrl, tmp_path, monkeypatch, bound, opened
+):
+    run(tmp_path / "run", "Experiment.epochs = 0", "Experiment.env_mode = 'sync'", "Experiment.eval_actors = 4")
+    played, step = set(), Cue.step
+    monkeypatch.setattr(Cue, "step", lambda env, action: played.add(env) or step(env, action))
+    ginrl("collect", tmp_path / "run", *flags(*bound), "--episodes", 8, "--out", tmp_path / "out")
+    assert (len(played), len(stored(tmp_path / "out"))) == (opened, 8)
+
+
 OWN_ENV = """
 import gin, gymnasium as gym
 from own_physics import PAY
