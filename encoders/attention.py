@@ -12,6 +12,7 @@ from annotated_types import Ge
 from torch import Tensor, nn
 
 from ..data.errors import UserError
+from .layers import full_precision
 from .packing import Packing, Ring
 
 Backend = Literal["auto", "flash_attn", "torch_varlen", "sdpa"]
@@ -21,6 +22,17 @@ Reach = Annotated[int, Ge(-1)]  # a number of steps, or -1 for no limit
 INSTALL_FLASH = "pip install ninja wheel && pip install --no-build-isolation 'flash-attn>=2.7'"
 FUSE_UP_TO = 12  # rows of a window; for longer ones SDPA's CPU kernel beats the loops that the compiler writes
 MIN_BLOCK = 32  # rows of a block of sliding-window attention; smaller matmuls are inefficient
+
+
+def fused_attention(
+    q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None = None, dropout: float = 0.0, causal: bool = False
+) -> Tensor:
+    """PyTorch's attention over (B, heads, rows, head width). On a CPU it runs in float32: the bf16 kernel sets up a
+    matmul for each head of each sequence, which makes it up to five times as slow."""
+    if not q.is_cpu or q.dtype != torch.bfloat16:
+        return F.scaled_dot_product_attention(q, k, v, visible, dropout, is_causal=causal)
+    with full_precision(q):
+        return fused_attention(q.float(), k.float(), v.float(), visible, dropout, causal).to(q.dtype)
 
 
 @gin.configurable(denylist=["dropout"])  # pyright: ignore[reportCallIssue]
@@ -109,7 +121,7 @@ class FlashAttention(VanillaAttention):
         if visible is None and 0 <= self.reach < q.shape[2] - 1:
             visible = self._causal_mask(q.shape[2], q.device)
         dropout = self.dropout if self.training else 0.0
-        return F.scaled_dot_product_attention(q, k, v, visible, dropout, is_causal=visible is None)
+        return fused_attention(q, k, v, visible, dropout, causal=visible is None)
 
     def _sdpa(self, qkv: Tensor, packing: Packing) -> Tensor:
         block = max(self.reach, MIN_BLOCK)

@@ -11,6 +11,7 @@ from ..data import Spaces, UserError
 from ..data.pokemon.observation import NUMBERS, TOKENS, vocabulary_size
 from ..data.pokemon.vocabulary import UNKNOWN
 from ..data.ranges import BelowOne, PositiveInt
+from .attention import fused_attention
 from .layers import make_dropout
 from .tstep import TstepEncoder
 
@@ -85,8 +86,7 @@ class Block(nn.Module):
         normed = self.norm1(x)
         query = self.query(normed[:, -kept:]).unflatten(2, (self.n_heads, -1)).transpose(1, 2)
         key, value = self.key_value(normed).unflatten(2, (2, self.n_heads, -1)).permute(2, 0, 3, 1, 4)
-        dropout_p = self.attention_dropout if self.training else 0.0
-        heads = F.scaled_dot_product_attention(query, key, value, dropout_p=dropout_p)
+        heads = fused_attention(query, key, value, dropout=self.attention_dropout if self.training else 0.0)
         x = x[:, -kept:] + self.dropout(self.out(heads.transpose(1, 2).flatten(2)))
         hidden = self.dropout(F.leaky_relu(self.ff1(self.norm2(x))))
         return x + self.dropout(self.ff2(hidden))
