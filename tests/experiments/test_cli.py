@@ -49,6 +49,7 @@ NEEDY = {
     "pokemon_small_rl": "--data",
     "webshop_qwen": "WebShopTask.catalogue",
     "webshop_smollm_clone": "WebShopTask.catalogue",
+    "webshop_smollm_noise": "WebShopTask.catalogue",
 }
 DOWNLOADS = {"webshop_smollm"}  # test_commands.py checks it with a stand-in for its model
 # test_safe_runs.py builds these, and trains from one to the next.

@@ -33,6 +33,8 @@ class Card(TorchFunctionMode):
             return CARD if name == "device" else False
         if name in BOOKKEEPING or name == "__set__":
             return function(*args, **kwargs)
+        if name == "numpy" and kwargs.get("force"):  # which copies to the CPU first
+            return self.move(args[0], "cpu").numpy(force=True)
         if name in ("to", "cpu"):
             return self.move(args[0], *(["cpu"] if name == "cpu" else args[1:]), **kwargs)
 
