@@ -222,9 +222,7 @@ GOALS_TASKS_AND_PIXELS = {
 }
 
 # A batch of as many steps as the small model's, so that one core will do.
-UNTIL_3000 = flags("Experiment.batch_size = 8", "Experiment.stop = {'dev/mean_return': 3000}")
-UNTIL_3000 += flags("Experiment.env_steps = 4000", "pretrain/Experiment.val_interval = 8")
-UNTIL_3000 += flags("finetune/Experiment.val_interval = 2")
+UNTIL_3000 = flags("Experiment.stop = {'dev/mean_return': 3000}")
 FLOAT32 = flags("Experiment.mixed_precision = 'no'")
 
 FIGURES = {
