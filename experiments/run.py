@@ -36,6 +36,7 @@ from .storage.provenance import record_start
 from .storage.study import StudyFolder
 from .storage.weights import load_weights
 from .training import resuming
+from .training.compiling_ahead import compiling_ahead
 from .training.context import RunContext
 from .training.estimate import estimate
 from .training.loop import train_phase
@@ -78,6 +79,8 @@ def run_phases(
         folder, runtime = context.folder, context.runtime
         summary = folder.summary() | {"phases": context.finished}
         runtime.barrier()  # every rank has read the summary before it changes
+        unfinished = [name for name in run.phases if name not in context.finished]
+        stack.enter_context(compiling_ahead(unfinished[1:], context))
         if runtime.writes:
             if summary != folder.summary():
                 folder.write_summary(summary)

@@ -52,9 +52,10 @@ class Agent(AgentModel, Learner):
         self._task_scales = TaskScales(setup, self.gamma)
         self._missing_rewards = MissingRewards(self.objectives)
         planned = setup.epochs * setup.updates_per_epoch
-        self._compiles = planned >= COMPILE_FROM if self.compile is None else self.compile
+        wanted = planned >= COMPILE_FROM if self.compile is None else self.compile
         parts = (self._task_scales, self._missing_rewards, self.vector_features)
-        self.batches = Batches(setup, self.chunk_length, *parts, self._compiles)
+        self.batches = Batches(setup, self.chunk_length, *parts, wanted)
+        self.compiles = wanted and self.batches.sampling.fixed_shape
         self._step: Update | None = None
         self._epoch = 0
         self._fresh_steps = 0
@@ -114,11 +115,16 @@ class Agent(AgentModel, Learner):
             yield self._update(list(islice(batches, setup.batches_per_update)), optim) | task_metrics
         self.averages.copy_buffers()
 
+    def compile_updates(self, optim: Optim) -> None:
+        """Takes an update of each kind: with the actor, and without."""
+        self.set_training()
+        for batch in self.batches.draw(self._rng, self.actor_update_interval):
+            self._update([batch], optim)
+
     def _update(self, batches: list[Batch[Tensor]], optim: Optim) -> Metrics:
         """One step of the optimiser on these micro-batches, and of everything that follows the weights."""
         if self._step is None:
-            compile = self._compiles and self.batches.sampling.fixed_shape
-            self._step = optim.update(self.mean_loss, self.averages.update, compile)
+            self._step = optim.update(self.mean_loss, self.averages.update, self.compiles)
         schedule: Metrics = {}
         if self._cloning_schedule:
             self._cloning_schedule.step()

@@ -9,6 +9,7 @@ import gin
 from gymnasium.spaces import Box
 from torch import Tensor
 
+from ...agent import Agent
 from ...agent.learner import Learner
 from ...agent.policy import RandomPolicy
 from ...data import Dataset, FixedDataset, Spaces, UserError
@@ -75,6 +76,8 @@ def preflight(
         with gin.config_scope([name]):
             trial.try_phase(name)
 
+    if any(each.env_mode == "robot" for each in trial.experiments.values()):
+        context.compiled.clear()  # its process needs the spare core, and a fork would hold its connection open
     trial.findings.references = data_references(trial.experiments.values())
     for advice in dict.fromkeys(line for each in trial.experiments.values() for line in each.environment_advice()):
         log.info("%s", advice)
@@ -143,6 +146,8 @@ class _Trial:
             learner.check_settings()
         if experiment.learns:
             try_batch(learner, experiment, spaces, self._context.runtime, at_full_length=self._step_environments)
+            if isinstance(learner, Agent) and learner.compiles and experiment.batches_per_update == 1:
+                self._context.compiled[name] = spaces
         if self._step_environments and experiment.env_mode != "robot":
             self._try_environment(experiment, spaces)
 
