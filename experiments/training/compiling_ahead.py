@@ -4,6 +4,9 @@ A child process takes a few updates on made-up episodes, which leaves their grap
 comes back, so its timing or its failure cannot change a result: a phase compiles whatever it does not find there.
 """
 
+import copy
+import gc
+import io
 import logging
 import multiprocessing
 import os
@@ -18,7 +21,6 @@ import torch
 
 from ...agent import Agent
 from ...data import ReplayBuffer
-from ..experiment import Experiment
 from ..runtime.distributed import DistributedRuntime
 from .context import RunContext
 from .rehearsal import made_up_episode
@@ -26,20 +28,22 @@ from .rehearsal import made_up_episode
 
 @contextmanager
 def compiling_ahead(phases: Sequence[str], context: RunContext) -> Iterator[None]:
-    phases = [name for name in phases if name in context.compiled]
+    phases = [name for name in phases if name in context.to_compile]
     with ExitStack() as stack:
         if phases and _can_fork(context.runtime) and len(os.sched_getaffinity(0)) > 1:
             child = multiprocessing.get_context("fork").Process(target=_compile, args=(phases, context))
-            # Python warns of a fork beside any thread, and a system that is short of memory may refuse one.
+            gc.collect()  # or the child would finalise the run's garbage too, and so close its environments
+            # Python warns that a fork beside threads may hang, but nothing waits for this child.
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning), suppress(OSError):
                 child.start()
                 stack.callback(child.join)
-                stack.callback(child.kill)
+                stack.callback(child.kill)  # a C++ compiler is left to finish, so that its file in the cache is whole
+        context.to_compile.clear()
         yield
 
 
 def _can_fork(runtime: DistributedRuntime) -> bool:
-    """CUDA and OpenMP's threads do not survive a fork, and a worker of a multiprocessing pool may have no child."""
+    """CUDA and OpenMP's threads do not survive a fork, and a daemonic process is not allowed to start a child."""
     on_one_thread = runtime.device.type == "cpu" and runtime.ranks == torch.get_num_threads() == 1
     return on_one_thread and sys.platform == "linux" and not multiprocessing.current_process().daemon
 
@@ -47,11 +51,11 @@ def _can_fork(runtime: DistributedRuntime) -> bool:
 def _compile(phases: Sequence[str], context: RunContext) -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     logging.disable()
-    warnings.simplefilter("ignore")
-    with suppress(BaseException):  # the phase itself will meet any error, and report it
+    sys.stdout = sys.stderr = io.StringIO()
+    with suppress(BaseException):  # the phase itself will report any error
         from torch._inductor import config
 
-        config.compile_threads = 1  # the fork has lost the threads of any earlier compilation
+        config.compile_threads = 1  # or it would wait for an earlier run's threads, which the fork has not copied
         for name in phases:
             with gin.config_scope([name]):
                 _take_updates(name, context)
@@ -65,9 +69,9 @@ def _exit_with_parent() -> None:
 
 
 def _take_updates(name: str, context: RunContext) -> None:
-    spaces, scratch = context.compiled[name], context.folder.scratch
-    experiment = Experiment()
-    experiment.data = ReplayBuffer()
+    original, spaces = context.to_compile[name]
+    experiment, scratch = copy.copy(original), context.folder.scratch
+    experiment.data = ReplayBuffer(transforms=())  # the user's data and environments are left alone
     experiment.data.open(experiment.storage(spaces, scratch / "none", scratch, False, {}))
     experiment.data.add([made_up_episode(spaces, 2 * experiment.max_seq_len)])
     agent = experiment.make_learner(spaces, context.runtime)

@@ -77,7 +77,7 @@ def preflight(
             trial.try_phase(name)
 
     if any(each.env_mode == "robot" for each in trial.experiments.values()):
-        context.compiled.clear()  # its process needs the spare core, and a fork would hold its connection open
+        context.to_compile.clear()  # a robot needs the spare core, and a fork would hold the robot's connection open
     trial.findings.references = data_references(trial.experiments.values())
     for advice in dict.fromkeys(line for each in trial.experiments.values() for line in each.environment_advice()):
         log.info("%s", advice)
@@ -147,7 +147,7 @@ class _Trial:
         if experiment.learns:
             try_batch(learner, experiment, spaces, self._context.runtime, at_full_length=self._step_environments)
             if isinstance(learner, Agent) and learner.compiles and experiment.batches_per_update == 1:
-                self._context.compiled[name] = spaces
+                self._context.to_compile[name] = experiment, spaces
         if self._step_environments and experiment.env_mode != "robot":
             self._try_environment(experiment, spaces)
 

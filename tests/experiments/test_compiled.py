@@ -1,7 +1,9 @@
+import gc
 import multiprocessing
 import os
 import subprocess
 import sys
+import weakref
 
 import psutil
 import pytest
@@ -11,6 +13,7 @@ from torch._dynamo.utils import counters
 
 from ginrl.experiments import train
 from ginrl.experiments.runtime.compiling import Compiled
+from ginrl.experiments.training import compiling_ahead
 
 needs_two_cores = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="No core is spare.")
 TWO_PHASES = [
@@ -30,6 +33,11 @@ TWO_PHASES = [
 ]
 
 
+def wait_for_the_child(_):
+    for child in multiprocessing.active_children():
+        child.join()
+
+
 def test_a_cache_that_cannot_be_written_leaves_the_function_eager(tmp_path, monkeypatch, caplog):
     (tmp_path / "file").touch()  # permissions would not stop root
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "file/cache"))
@@ -39,10 +47,6 @@ def test_a_cache_that_cannot_be_written_leaves_the_function_eager(tmp_path, monk
 
 @needs_two_cores
 def test_a_later_phase_finds_its_update_compiled(tmp_path, toy_data, monkeypatch):
-    def wait_for_the_child(_):
-        for child in multiprocessing.active_children():
-            child.join()
-
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
     counters.clear()
     train("offline_to_online", TWO_PHASES, tmp_path / "run", data=toy_data, callback=wait_for_the_child)
@@ -69,3 +73,24 @@ train("offline_to_online", {TWO_PHASES}, "run", data={str(toy_data)!r}, callback
         run.kill()
         run.communicate(timeout=60)  # the child holds this pipe for as long as it lives
     assert not psutil.wait_procs([child], 5)[1] or child.status() == psutil.STATUS_ZOMBIE
+
+
+@needs_two_cores
+def test_the_child_that_compiles_closes_nothing_of_the_runs(tmp_path, toy_data, monkeypatch):
+    def garbage():
+        pass
+
+    def wait_and_stop(record):
+        wait_for_the_child(record)
+        return True
+
+    garbage.cycle = garbage
+    weakref.finalize(garbage, lambda: (tmp_path / f"{os.getpid()}.closed").touch())
+    monkeypatch.setattr(compiling_ahead, "_take_updates", lambda *_: gc.collect())
+    gc.disable()
+    del garbage
+    try:
+        train("offline_to_online", TWO_PHASES, tmp_path / "run", data=toy_data, callback=wait_and_stop)
+    finally:
+        gc.enable()
+    assert [path.stem for path in tmp_path.glob("*.closed")] == [str(os.getpid())]
