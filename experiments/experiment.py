@@ -136,6 +136,10 @@ class Experiment(Settings):
         storage = replace(storage, bundles=self.env_mode == "already_vectorized", one_env=self.env_mode == "robot")
         return replace(storage, tasks=self.task.task_names, make_env=self._make_env, time_limits=self.time_limits())
 
+    def open_for_trial(self, spaces: Spaces, scratch: Path, cache: dict[Any, Any]) -> None:
+        """Opens the dataset with an empty buffer that writes no files."""
+        self.data.open(self.storage(spaces, scratch / "none", scratch, False, cache))
+
     def time_limits(self) -> dict[str | None, int | None]:
         """By the task's name, which is None if there is only one."""
         tasks = self.task.tasks if isinstance(self.task, MultiTask) else {None: self.task}

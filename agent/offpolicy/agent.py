@@ -55,7 +55,7 @@ class Agent(AgentModel, Learner):
         wanted = planned >= COMPILE_FROM if self.compile is None else self.compile
         parts = (self._task_scales, self._missing_rewards, self.vector_features)
         self.batches = Batches(setup, self.chunk_length, *parts, wanted)
-        self.compiles = wanted and self.batches.sampling.fixed_shape
+        self.compiles = wanted and self.batches.sampling.fixed_shape and setup.batches_per_update == 1
         self._step: Update | None = None
         self._epoch = 0
         self._fresh_steps = 0

@@ -70,9 +70,9 @@ def _exit_with_parent() -> None:
 
 def _take_updates(name: str, context: RunContext) -> None:
     original, spaces = context.to_compile[name]
-    experiment, scratch = copy.copy(original), context.folder.scratch
+    experiment = copy.copy(original)
     experiment.data = ReplayBuffer(transforms=())  # the user's data and environments are left alone
-    experiment.data.open(experiment.storage(spaces, scratch / "none", scratch, False, {}))
+    experiment.open_for_trial(spaces, context.folder.scratch, {})
     experiment.data.add([made_up_episode(spaces, 2 * experiment.max_seq_len)])
     agent = experiment.make_learner(spaces, context.runtime)
     assert isinstance(agent, Agent)

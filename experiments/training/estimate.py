@@ -88,9 +88,9 @@ def estimate(run: Run, context: RunContext) -> list[str]:
 
 def _estimate_phase(settings: Experiment, context: RunContext) -> tuple[dict[str, float], float, int]:
     """The seconds of each activity, the bytes of the experience that is kept, and those of the workers."""
-    spaces, scratch = settings.find_spaces(), context.folder.scratch
+    spaces = settings.find_spaces()
     settings.data._join_run(context.cache, context.folder.cache)
-    settings.data.open(settings.storage(spaces, scratch / "none", scratch, False, context.cache))
+    settings.open_for_trial(spaces, context.folder.scratch, context.cache)
     short = copy.copy(settings)
     short.train_batches_per_epoch, short.start_learning_at_epoch = UPDATES * settings.batches_per_update, 0
     short.updates_per_step = None

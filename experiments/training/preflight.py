@@ -146,7 +146,7 @@ class _Trial:
             learner.check_settings()
         if experiment.learns:
             try_batch(learner, experiment, spaces, self._context.runtime, at_full_length=self._step_environments)
-            if isinstance(learner, Agent) and learner.compiles and experiment.batches_per_update == 1:
+            if isinstance(learner, Agent) and learner.compiles:
                 self._context.to_compile[name] = experiment, spaces
         if self._step_environments and experiment.env_mode != "robot":
             self._try_environment(experiment, spaces)
@@ -174,8 +174,7 @@ class _Trial:
 
     def _open_inputs(self, experiment: Experiment, spaces: Spaces) -> None:
         """Reads the offline data and the files of the task and the scenarios. The buffer is left to the phase."""
-        scratch = self._context.folder.scratch
-        experiment.data.open(experiment.storage(spaces, scratch / "none", scratch, False, self._context.cache))
+        experiment.open_for_trial(spaces, self._context.folder.scratch, self._context.cache)
         self.findings.fingerprints |= experiment.data.fingerprints()
         self.findings.episodes |= _digests_of_episodes(experiment.data)
         self.has_data |= bool(experiment.data.fingerprints() or self.findings.episodes)
